@@ -6,7 +6,8 @@ FROM base
 WORKDIR /opt/npulab
 COPY . .
 RUN PIP_NO_CACHE_DIR=1 make setup
-ENV PATH=/opt/npulab/.venv/bin:$PATH
+# The container is thrown away, so benchmark results and progress go in the volume.
+ENV PATH=/opt/npulab/.venv/bin:$PATH NPULAB_DATA=/course/.npulab-data
 WORKDIR /course
 VOLUME /course
 EXPOSE 8888

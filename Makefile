@@ -1,4 +1,4 @@
-# `make lab` opens the course and `make test` tests it. docs/install.md describes the other targets.
+# `make lab` opens the course and `make test` tests it. docs/maintaining.md describes the other targets.
 
 COURSE ?= npulab-course
 PY := PATH="$(CURDIR)/.venv/bin:$$PATH" .venv/bin/python
@@ -17,7 +17,7 @@ QUICK := tests/checking/test_check.py tests/checking/test_verdicts.py tests/chec
 	tests/course/test_source.py tests/course/test_released.py tests/course/bench
 
 .PHONY: lab test setup environment doctor report notebooks translations lint site test-workshop dev-tools workshop-tools wheels
-.PHONY: test-quick test-lessons test-released test-host test-hosts fuzz mutants
+.PHONY: test-quick test-lessons test-released test-host test-hosts test-triton fuzz mutants
 
 lab: environment
 	@$(PY) -m npulab start "$(COURSE)" $(ARGS)
@@ -25,19 +25,20 @@ lab: environment
 # loadfile keeps the cells of a notebook together, and in order, on one worker.
 PYTEST := -m pytest -n 2 --dist loadfile
 test: setup dev-tools
-	@$(PY) $(PYTEST) --nbval $(ARGS)
+	@$(PY) $(PYTEST) --nbval -p both_languages $(ARGS)
 
 test-quick: setup dev-tools
 	@$(PY) $(PYTEST) -q $(QUICK) $(ARGS)
 
+# These are three long files, so the workers share each of them.
 test-lessons: setup dev-tools
-	@$(PY) $(PYTEST) -m long tests/course/exercises tests/course/test_kernels_compile.py tests/course/test_translation.py $(ARGS)
+	@$(PY) -m pytest -n 2 --dist worksteal -m long tests/course/exercises tests/course/test_kernels_compile.py $(ARGS)
 
 test-released: setup dev-tools
 	@$(PY) -m pytest -m long tests/course/test_released.py $(ARGS)
 
-# Every notebook through the npu back end, on a stand-in for a host with this CANN.
-HOST ?= --no-zero-fill 8.5
+# Every notebook through the npu back end, on a stand-in for a host: a CANN version, or one after the last.
+HOST ?= future
 NOTEBOOKS ?= notebooks
 test-host: setup dev-tools
 	@PYTHONPATH=tests/support $(PY) -m standin_host $(HOST) $(CURDIR)/.venv/bin/python $(PYTEST) --nbval -q $(NOTEBOOKS) $(ARGS)
@@ -45,9 +46,19 @@ test-host: setup dev-tools
 test-hosts: setup dev-tools
 	@PATH="$(CURDIR)/.venv/bin:$$PATH" tests/hosts.sh $(ARGS)
 
+# The worker, the trial and the watching of launches on a real later Triton. TRITON=DIR names an installed one.
+TRITON ?= .venv/upstream-triton
+test-triton: setup dev-tools $(TRITON)
+	@PYTHONPATH=tests/support $(PY) -m real_triton $(TRITON) $(CURDIR)/.venv/bin/python -m pytest -m long tests/triton_ascend/test_real_triton.py $(ARGS)
+
+.venv/upstream-triton: | environment
+	@$(PY) -m pip install --quiet --no-deps --target $@ triton==3.6.0
+
+# ARGS are the first seed and the count. FUZZED are tests whose launches are also run as compiled.
+FUZZED ?= tests/executor
 fuzz: setup dev-tools
 	@$(PY) tests/support/generated_kernels.py $(or $(ARGS),0 300)
-	@PYTHONPATH=tests/support $(PY) -m pytest -q -p as_compiled tests/executor
+	@PYTHONPATH=tests/support $(PY) -m pytest -q -p as_compiled $(FUZZED)
 
 mutants: setup dev-tools
 	@$(PY) benchmarks/mutants.py $(ARGS)

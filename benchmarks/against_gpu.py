@@ -21,8 +21,7 @@ from npulab.checking.compare import Tolerance, compare
 from npulab.course import cells
 from npulab.course.bench.suite import SUITE
 from npulab.course.exercises import catalog
-from npulab.pto.detect import uses_pypto
-from npulab.tensors import copy_inputs, tensors_in
+from npulab.pytorch.tensors import copy_inputs, tensors_in
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 
@@ -125,6 +124,7 @@ def benchmarked(name):
 
 
 def solution(id):
+    from pypto_detection import uses_pypto
 
     path = cells.notebook(id[:2])
     path = path.parent / "solutions" / path.name

@@ -11,10 +11,9 @@ from unittest import mock
 
 import npulab as lab  # isort: skip
 
-from npulab import isolate
 from npulab.course import cells, source
-from npulab.introspection import name_of
-from npulab.pto.detect import uses_pypto
+from npulab.system import isolate
+from npulab.usercode.introspection import name_of
 
 SHOWS = (
     "compile_for_npu",
@@ -30,6 +29,9 @@ SHOWS = (
 
 
 def measure(lesson):
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
+    from pypto_detection import uses_pypto
+
     check, times = lab.check, []
 
     def timed(fn, *arguments, **settings):

@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from npulab import paths
+from npulab.system import paths
 from npulab.views import display
 
 

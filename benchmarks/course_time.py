@@ -1,45 +1,56 @@
 """Times each notebook from its kernel's start to its last cell, and what `import npulab` adds to torch.
 
-    python benchmarks/course_time.py
+    python benchmarks/course_time.py [--against CHECKOUT] [--solutions] [NN ...]
 
-The cache starts empty, as a new learner's does.
+Each checkout runs its own notebooks. Its cache starts empty, as a new learner's does.
 """
 
-import os
+import argparse
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
+from pathlib import Path
 
-import nbformat
-
-from npulab import paths
-from npulab.course.build import execute
+import side_by_side
 
 IMPORT = "import time, torch; start = time.perf_counter(); import npulab; print(time.perf_counter() - start)"
 
 
-def seconds(path):
-    notebook, start = nbformat.read(path, 4), time.perf_counter()
-    execute(notebook)
-    return time.perf_counter() - start
+def run(path):
+    import nbformat
+
+    from npulab.course.build import execute
+
+    notebook = nbformat.read(path, 4)
+    side_by_side.report(lambda: execute(notebook))
 
 
-def main():
-    lessons = {}
-    for path in sorted(paths.course().glob("*.ipynb")):
-        lessons[path.stem] = seconds(path)
-        print(f"{path.stem}: {lessons[path.stem]:.0f} s", flush=True)
-    print(f"All lessons: {sum(lessons.values()):.0f} s, and the slowest {max(lessons.values()):.0f} s")
-    print(f"All solutions: {sum(map(seconds, sorted(paths.course().glob('solutions/*.ipynb')))):.0f} s")
+def main(options, caches):
+    folder = Path("notebooks", "solutions" if options.solutions else "")
+    names = sorted(path.stem for path in (side_by_side.HERE / folder).glob("[0-9]*.ipynb"))
+    rows = side_by_side.table(
+        [name for name in names if name[:2] in options.lessons or not options.lessons],
+        options.against,
+        lambda name, checkout: [__file__, "--run", checkout / folder / f"{name}.ipynb"],
+        lambda checkout: {
+            "NPULAB_CACHE": str(Path(caches, "now" if checkout == side_by_side.HERE else "before"))
+        },
+    )
+    side_by_side.print_row("All", [sum(column) for column in zip(*rows.values(), strict=True)])
     added = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(7)]
     print(f"import npulab, after torch: {statistics.median(added):.2f} s (median of 7)")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as cache:
-        for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):  # Our own import may have set these.
-            os.environ.pop(name, None)
-        os.environ["NPULAB_CACHE"] = cache
-        main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("lessons", nargs="*", metavar="NN")
+    parser.add_argument("--solutions", action="store_true", help="time the solutions in place of the lessons")
+    parser.add_argument("--run", help=argparse.SUPPRESS)
+    side_by_side.add_option(parser)
+    options = parser.parse_args()
+    if options.run:
+        run(options.run)
+    else:
+        with tempfile.TemporaryDirectory() as caches:
+            main(options, caches)

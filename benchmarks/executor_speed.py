@@ -88,8 +88,8 @@ def cases(scale=1):
 def run(fn, *inputs):
     if INTERPRETED:
         return fn(*inputs)
-    backend, marks = backends.active(), Marks(second=False)
-    with backend.observe(*Inspection(backend, time_limit=600).observers(), marks), marks.applied(fn):
+    marks = Marks(second=False)
+    with Inspection(backends.active(), time_limit=600).watching(marks), marks.applied(fn):
         return fn(*inputs)
 
 

@@ -71,7 +71,10 @@ lab.draw("backends", lab.backend)
 # | `cuda` | Seeing what a kernel gains on real hardware. | Measured on a GPU, which has a different design, and simulated for Ascend. |
 # | `cpu` | Finding mistakes, because every memory access is checked. | Simulated for Ascend. |
 #
-# Huawei's own compiler runs without an NPU, so even on `cpu` you can see how a kernel would use the chip.
+# Huawei's own compiler runs without an NPU, so even on `cpu` you can see how a kernel would use the chip. The
+# figures in the text are for an Ascend 910B3 and Triton-Ascend 3.2.0. A host with an NPU may have another chip,
+# or the later release 3.2.1, 3.2.2 or 3.6.0. Its reports and plots can then show other figures. Where a release
+# has other rules, the lesson says so.
 #
 # ### What "simulated" means
 #

@@ -164,7 +164,8 @@ lab.trace(add_masked, x, y)
 #
 # On a GPU we would now only make the blocks larger, because a GPU is designed to run many thousands of
 # programs. An Ascend vector core runs one program at a time. If there are more programs than cores, the others
-# wait, and each one takes time to start. Also, a launch may have at most 65,535 programs.
+# wait, and each one takes time to start. Also, a launch may have at most 65,535 programs. (Triton-Ascend 3.2.2
+# and later accept more for most kernels. They start one copy for each core, and add a loop over the programs.)
 #
 # So Huawei's advice is to start **one program for each core**, and let it loop over several blocks. With three
 # programs, program 0 takes blocks 0, 3, 6 and so on. Python's `range` can distribute the blocks in this way:
@@ -273,7 +274,7 @@ lab.profile(versions, x, y)
 # adding. So that version's simulated time is more than twice that of the others. With blocks of 4,096 there are
 # a quarter as many programs, and starting them no longer limits the speed. One program for each core is fast
 # with both block sizes, and it never exceeds the limit on programs. (A GPU starts programs cheaply, so its
-# measured times can have a different order.)
+# measured times can have a different order. The same is true where Triton-Ascend adds the loop itself.)
 #
 # The other four versions are all at the roofline bound. Here that is the time to move three tensors at the
 # memory's full **bandwidth**, its rate in bytes per second. Such a kernel is **memory-bound**: it spends its
@@ -412,7 +413,9 @@ def torch_swiglu(gate, up):
 #
 # Notice `.to(tl.float32)`. Models often keep tensors in 16 bits, and rounding to 16 bits after every step would
 # increase the error. So we convert each block to float32 in the UB, which moves no extra bytes to or from
-# global memory. `tl.store` then rounds once, to the dtype of the output.
+# global memory. `tl.store` then rounds once, to the dtype of the output. Always write this conversion yourself.
+# Only Triton-Ascend 3.2.0 does it inside `tl.sigmoid`, and 3.6.0 refuses 16-bit inputs to most of its math
+# functions.
 
 # %%
 for dtype in (torch.float32, torch.float16, torch.bfloat16):

@@ -55,7 +55,7 @@ def torch_max(x):
 # %% [markdown]
 # `triton.next_power_of_2` rounds the length up to a power of two, so three values get a block of 4.
 #
-# **Predict:** on Ascend, the default padding is 0. With that padding, what is the maximum of −3, −1 and −2?
+# **Predict:** the most common padding is 0. With that padding, what is the maximum of −3, −1 and −2?
 
 # %%
 negative = torch.tensor([-3.0, -1.0, -2.0], device=lab.device)

@@ -14,6 +14,7 @@
 # %% tags=["setup"]
 import npulab as lab
 
+import os
 from functools import partial
 
 import torch
@@ -96,11 +97,14 @@ lab.compile_for_npu(partial(add_once, block=32768), x, y).memory
 #
 # ## Tiny blocks are not the fix
 #
-# A tiny block always fits in the UB. But in this kernel, each block needs a program. As lesson 01 said, only
-# 40 programs run at once, one on each vector core, and a launch may have at most 65,535 programs. With blocks
-# of 16, a tensor of 2²⁰ elements needs 65,536.
+# A tiny block always fits in the UB. But in this kernel, each block needs a program. As lesson 01 said, only 40
+# programs run at once, one on each vector core, and a launch may have at most 65,535 programs. With blocks of
+# 16, a tensor of 2²⁰ elements needs 65,536. Triton-Ascend 3.2.2 and later would accept that grid, and add a
+# loop over the programs, unless the kernel has an atomic. In this lesson we want to write the loop ourselves,
+# so we switch that off with an environment variable.
 
 # %%
+os.environ["TRITON_ALL_BLOCKS_PARALLEL"] = "0"
 million = torch.randn(2**20, device=lab.device)
 lab.check(partial(add_once, block=16), torch.add, million, million, expect="grid-limit")
 
@@ -149,11 +153,11 @@ report = lab.compile_for_npu(add, x, y)
 report.pipes
 
 # %% [markdown]
-# Each column is a pipe. Each box is one of the compiler's operations, beside the line that it came from.
-# Follow the solid arrows: `vadd`, the vector addition, waits for the loads, and `store` waits for `vadd`.
-# (The white `vbrc` boxes fill a buffer with zeros before a masked load. They run only for a block that is not
-# full. Do not rely on those zeros unless you asked for them with `other=0.0`, because Triton does not
-# guarantee them.)
+# Each column is a pipe. Each box is one of the compiler's operations, beside the line that it came from. Follow
+# the solid arrows: `vadd`, the vector addition, waits for the loads, and `store` waits for `vadd`. (The white
+# `vbrc` boxes fill a buffer with zeros before a masked load. They run only for a block that is not full. Do not
+# rely on those zeros unless you asked for them with `other=0.0`, because Triton does not guarantee them, and
+# releases after 3.2 may leave them out.)
 #
 # The dashed arrows point upwards, because they lead to a later iteration of the loop. A load must not refill
 # a buffer until `vadd` has finished reading it. And `vadd` must not overwrite a sum that is still being

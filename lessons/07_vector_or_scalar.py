@@ -216,10 +216,10 @@ lab.profile({"indirect load": lookup_indirect, "tl.gather": lookup_gather}, tabl
 # ratio is uncertain, because we have no measurement of gathers or of scalar loads to check the timing model
 # against.
 #
-# The condition this time is that the table fits in the UB. Its type matters too: on Ascend, `tl.gather`
-# accepts a tile of floats, and refuses a tile of int32. A model's embedding table is much too large for the
-# UB, but it does not need this rewrite. There each index selects a whole row, and a row is a continuous range
-# that MTE2 can copy.
+# The condition this time is that the table fits in the UB. Its type matters too: in Triton-Ascend 3.2,
+# `tl.gather` accepts a tile of floats, and refuses a tile of int32. A model's embedding table is much too large
+# for the UB, but it does not need this rewrite. There each index selects a whole row, and a row is a continuous
+# range that MTE2 can copy.
 #
 # ## Integer comparisons
 #
@@ -315,9 +315,9 @@ lab.compile_for_npu(variance, samples, True, compiler="1.0.0").source
 # So the fp32 compare works with both versions, and it is exact for any position in a tile. Keep the integer
 # mask for loads and stores, where it costs nothing.
 #
-# On a real machine the compiler comes with Huawei's CANN toolkit, and it is often not the newest version. So
-# whether a line is scalar depends on the chip *and the version*, and every report names both. The kernels
-# that this course recommends are tested with both versions.
+# On a real machine the compiler comes with Huawei's CANN toolkit or with Triton-Ascend, and it is often not the
+# newest version. So whether a line is scalar depends on the chip *and the version*, and every report names
+# both. The kernels that this course recommends are tested with both versions.
 #
 # ## Scans
 #

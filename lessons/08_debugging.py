@@ -232,16 +232,16 @@ def unsafe_max(x):
 
 
 x = torch.rand(100, device=lab.device)
-lab.check(unsafe_max, torch.max, x, strict=True, expect="undefined-lanes")
+lab.check(unsafe_max, torch.max, x, expect="undefined-lanes")
 
 # %% [markdown]
 # Triton does not define what the masked lanes hold. Triton-Ascend 3.2 fills them with zeros, so the kernel
-# passes its test. Without that fill, they hold whatever the previous kernel left in that part of the UB. The
-# kernel can then fail in a real model, where other kernels run before it.
+# passes its author's test. Later releases may not. Without that fill, they hold whatever the previous kernel
+# left in that part of the UB. The kernel can then fail in a real model, where other kernels run before it.
 #
 # `lab.check` tests for this directly. It runs the launch again with other values in those lanes, and compares
-# the results. If the first result was right, it reports the risk as a note, and `strict=True` makes it an
-# error. (`care_padding=False` on a load switches the fill off. Then the same risk is always an error.)
+# the results. A difference is an error, even if the first result was right. (For a kernel that will run only on
+# 3.2, you can pass `allow=["zero-fill"]`. But `other=` is the better fix.)
 #
 # **When a result changes from run to run, look for three causes:** undefined lanes, a race, or an output from
 # `torch.empty` that is not completely written. Changes in the last one or two digits are harmless. They come
@@ -249,8 +249,8 @@ lab.check(unsafe_max, torch.max, x, strict=True, expect="undefined-lanes")
 #
 # ## Case 6: a mask that the compiler drops
 #
-# This kernel writes the positive elements of `x` into an output of zeros. Its mask has two parts: the usual
-# range, and a condition on the data. It is right on a GPU.
+# This kernel writes the positive elements of `x` into an output of zeros. The mask of its store is a condition
+# on the data. The lanes past the end load as 0, so that mask switches them off too. It is right on a GPU.
 #
 # **Predict:** `x` has 20 elements, and the block has 32 lanes. Can the store touch anything past the end of
 # `out`?
@@ -260,8 +260,8 @@ lab.check(unsafe_max, torch.max, x, strict=True, expect="undefined-lanes")
 @triton.jit
 def positives_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
     offsets = tl.arange(0, BLOCK)
-    x = tl.load(x_ptr + offsets, mask=offsets < n)
-    tl.store(out_ptr + offsets, x, mask=(offsets < n) & (x > 0))
+    x = tl.load(x_ptr + offsets, mask=offsets < n, other=0.0)
+    tl.store(out_ptr + offsets, x, mask=x > 0)
 
 
 def positives(x, kernel=positives_kernel):
@@ -276,13 +276,14 @@ lab.check(positives, torch.relu, x, expect="out-of-bounds")
 # %% [markdown]
 # By Triton's rules it cannot, but the compiled code does. A transfer moves one continuous range of memory, so
 # Huawei's compiler keeps a mask only if it can turn it into a length. Any other masked store becomes three
-# steps: load all 32 lanes, select, and store all 32. The range is lost together with the condition. The store
-# writes back the values that it has just read. So the result looks right, until another core changes one of
-# those elements between the load and the store.
+# steps: load all 32 lanes, select, and store all 32. The store writes back the values that it has just read. So
+# the result looks right, until another core changes one of those elements between the load and the store.
 #
 # `lab.check` found this by running the compiler's output, and the picture shows that run. It stops before the
-# store writes anything. You can get the same picture with `lab.trace(positives, x, compiled=True)`. The fix
-# is to keep the range in the mask, and move the condition into the value.
+# store writes anything. You can get the same picture with `lab.trace(positives, x, compiled=True)`. The fix is
+# to make the range the mask, and move the condition into the value. Do not join the two, as in
+# `(offsets < n) & (x > 0)`. Triton-Ascend 3.2.0 then drops the range too. Later releases keep the range, but
+# they still write back every lane in it.
 
 
 # %% tags=["kernel"]
@@ -301,8 +302,8 @@ lab.check(partial(positives, kernel=safe_positives_kernel), torch.relu, x, stric
 #
 # | You write | What the chip does | Write this instead |
 # | --- | --- | --- |
-# | a load with a lower bound, `mask=offsets >= 0` | reads from before the tensor | a load from `offsets` and a store to `offsets + 1` (to shift the data), or a load from `tl.maximum(offsets, 0)` |
-# | a masked load from computed addresses | reads every lane, also the masked ones | a load from `tl.where(mask, offsets, 0)` |
+# | a load with the mask `offsets - 1 >= 0` | reads from before the tensor | `offsets = (start - 1) + tl.arange(0, BLOCK)` and the mask `offsets >= 0`, which the compiler keeps; or a load from `offsets` and a store to `offsets + 1` |
+# | a masked load through an index that you loaded | reads every lane, also the masked ones | `tl.where(mask, index, 0)` as the index, before you add the columns of a row |
 # | an atomic with a condition in its mask | touches every lane's address | the range as the mask, and the identity (0 for a sum) in the other lanes |
 #
 # A *read* that is out of bounds changes no result if its value is not used. But it can stop the chip when the
@@ -420,7 +421,7 @@ lab.recorded("global_max", global_max)
 # | `CompilationError: at 4:12:` | Triton could not compile your Python. The line number counts from the `def`. | the last lines of the message |
 # | `[ConvertTritonIRToLinalgIR] encounters error` | Triton-Ascend could not translate an operation, often an address. | unusual offsets and masks |
 # | `ub overflow, requires 2097152 bits while 1572864 bits available` | The tiles do not fit. Divide by 8 for bytes. | lesson 06 |
-# | `grid should be less than 65536` | There are too many programs. | a loop inside the kernel |
+# | `grid should be less than 65536`, or from 3.2.1 `coreDim` and `UINT16_MAX` | There are too many programs. | a loop inside the kernel |
 # | `507035`, `The vector core execution is abnormal` | A vector core stopped. The cause follows `errorStr:`. | the next two rows |
 # | `The DDR address of the MTE instruction is out of range` | A transfer went outside the memory that the process may use. | masks, and offsets past 2³¹ |
 # | `Illegal instruction, which is usually caused by unaligned UUB addresses` | Often, an address in the UB is not aligned. | rows that are not a multiple of 32 bytes |

@@ -139,7 +139,8 @@ lab.simulate(minimum, x, y)
 #
 # ## What the model ignores
 #
-# These times are simulated, and the model is simpler than the chip. It gives a tile the same cost whether its
+# These times are simulated, and the model is simpler than the chip. It is always the model of PyPTO 0.2.0,
+# which also makes the graphs, even on a host that runs a later PyPTO. It gives a tile the same cost whether its
 # rows are contiguous in memory or not, but real transfers are faster with long rows. It counts a whole view,
 # even if `valid_shape` says that only a small part holds data. And it always has 24 cube and 48 vector cores,
 # while some chips have 20 and 40. Use it to reject bad choices. When two times are close, measure both on a
@@ -202,10 +203,11 @@ lab.simulate(matmul, a, b)
 # *k*. MTE2 loads a pair of tiles into L1, and another transfer unit, MTE1, copies them to L0. The cube unit
 # multiplies them while MTE2 loads the next pair.
 #
-# We chose the values of both sweeps ourselves. `lab.tune(matmul, a, b, tile=(64, 64, 64))` searches for you:
-# it doubles and halves the sizes for as long as the simulated time falls. It compiles about 20 kernels, so we
-# do not run it here. It finds 128×256×128, which our sweep did not try, and which lowers the simulated time
-# from about 12 µs to 9 µs. A search compares no values, so run `lab.check` on the settings that it finds.
+# We chose the values of both sweeps ourselves. `lab.tune(matmul, a, b, tile=(64, 64, 64))` searches for you: it
+# doubles and halves the sizes for as long as the simulated time falls. It compiles about 20 kernels, so we do
+# not run it here. It finds 128×256×128, which our sweep did not try, and which lowers the simulated time from
+# about 12 µs to 9 µs. A search only compares its result with that of its first setting, so run `lab.check` on
+# the settings that it finds.
 #
 # ## One kernel for any number of rows
 #

@@ -379,16 +379,17 @@ lab.recorded("add", add)
 # The roofline says how much we can gain, but not which settings gain it. `lab.tune` searches for them in the
 # timing model. It starts from the values that you give, and tries one program for each core. Then it doubles
 # and halves each value for as long as the simulated time improves. We start from the two bad settings that we
-# simulated above.
+# simulated above, on a quarter of the elements.
 
 # %%
-lab.tune(add, a, b, programs=8, block=256)
+lab.tune(add, *torch.empty(2, 2**24, device=lab.device), programs=8, block=256)
 
 # %% [markdown]
-# After a few trials, the search reaches the roofline bound, with one program for each core and a larger
-# block. Several settings have the same simulated time, and the search keeps the first that it found. The
-# result's `.best.settings` holds that one. The search does not compare values, so run `lab.check` with the
-# settings that you choose.
+# After a few trials, the search reaches the roofline bound, with one program for each core and a larger block.
+# Several settings have the same simulated time, and the search keeps the first that it found. The result's
+# `.best.settings` holds that one. The search also runs its best setting and its first one, and never chooses a
+# setting that changes the result. But it has no reference, so run `lab.check` with the settings that you
+# choose.
 #
 # ## Search with Triton's autotuner
 #
@@ -437,13 +438,15 @@ lab.profile(fixed | {"autotuned": tuned_add}, a, b)
 # on a 910B3. That choice is a good start for an NPU, but it has the error of the model. A choice that was
 # made on a GPU says nothing about Ascend.
 #
-# **What is different on Ascend.** GPU examples tune `num_warps` and `num_stages`. They set how a GPU's
-# threads share a tile, and how early they start their loads. Triton-Ascend's autotuner does not support these
-# two. Tune the block sizes and double buffering instead, as in `triton.Config({"BLOCK": 16384, "multibuffer":
-# False})`. The autotuner skips a configuration that overflows the UB, so the list may include blocks that are
-# too large for some dtypes. By default it times a launch between two markers in the stream, which is not
-# precise for a kernel of a few microseconds. With the environment variable `TRITON_BENCH_METHOD=npu` it uses
-# the profiler, but the search is much slower.
+# **What is different on Ascend.** GPU examples tune `num_warps` and `num_stages`. They set how a GPU's threads
+# share a tile, and how early they start their loads. Triton-Ascend's autotuner does not support these two.
+# (From 3.2.2, `num_stages=1` switches double buffering off, so remove it from a kernel that you port.) Tune the
+# block sizes and double buffering instead, as in `triton.Config({"BLOCK": 16384, "multibuffer": False})`. The
+# autotuner skips a configuration that overflows the UB, so the list may include blocks that are too large for
+# some dtypes. By default it times a launch between two markers in the stream, which is not precise for a kernel
+# of a few microseconds. With the environment variable `TRITON_BENCH_METHOD=npu` it uses the profiler, but the
+# search is much slower. From 3.2.1, first `import triton.backends.ascend.runtime`, which has the autotuner that
+# reads this variable.
 #
 # ## Break it on purpose
 #

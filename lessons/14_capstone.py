@@ -14,6 +14,8 @@
 # %% tags=["setup"]
 import npulab as lab
 
+import os
+
 import torch
 import triton
 import triton.language as tl
@@ -104,13 +106,15 @@ lab.check(from_gpu, torch_recurrence, *small)
 # **Predict:** each tensor of `wide` is only 1 MiB. How many programs does it start?
 
 # %%
+os.environ["TRITON_ALL_BLOCKS_PARALLEL"] = "0"  # as in lesson 06
 lab.check(from_gpu, torch_recurrence, *wide, expect="grid-limit")
 
 # %% [markdown]
 # 32 sequences of 2,048 channels make 65,536 programs, which is one more than Ascend allows. A GPU limits each
-# axis of the grid separately, and works best with many programs. Ascend limits the product of the axes, and
-# has only about 40 cores. So we start one program for each core, and let it loop over the **tasks**, which
-# are the programs of the old grid. The body does not change.
+# axis of the grid separately, and works best with many programs. Ascend limits the product of the axes, and has
+# only about 40 cores. So we start one program for each core, and let it loop over the **tasks**, which are the
+# programs of the old grid. The body does not change. (Triton-Ascend 3.2.2 and later would add such a loop for
+# us, without the environment variable.)
 
 
 # %%

@@ -320,7 +320,7 @@ def rope_swap_kernel(x_ptr, cos_ptr, sin_ptr, positions_ptr, out_ptr, rows, head
     col = tl.arange(0, DIM)
     sign = 2 * (col - col // 2 * 2) - 1  # -1 for a, and 1 for b
     for row in range(tl.program_id(0), rows, tl.num_programs(0)):
-        angles = tl.load(positions_ptr + row // heads) * (DIM // 2) + col // 2
+        angles = tl.load(positions_ptr + row // heads) * (DIM // 2) + (col >> 1)  # the pair, col // 2
         own = tl.load(x_ptr + row * DIM + col)
         other = tl.load(x_ptr + row * DIM + (col ^ 1))
         rotated = own * tl.load(cos_ptr + angles) + sign * other * tl.load(sin_ptr + angles)
@@ -338,7 +338,7 @@ def rope_swap(x, cos, sin, positions):
 lab.check(rope_swap, torch_rope_interleaved, x, cos, sin, positions, strict=True)
 
 # %% [markdown]
-# **Predict:** this kernel's columns, `col ^ 1` and `col // 2`, do not come from data. Is it as fast as the other
+# **Predict:** this kernel's columns, `col ^ 1` and `col >> 1`, do not come from data. Is it as fast as the other
 # two? We profile the queries of Llama 2 7B, which has 32 heads of 128 numbers, for eight sequences of 4,096
 # tokens.
 
@@ -552,7 +552,7 @@ lab.exercise("15-bag", bag_sum)
 # | `row * cols + col`, where `row` is one number | one transfer |
 # | `rows[:, None] * COLS + col`, where `rows` is a tile | one transfer for each row |
 # | `2 * pair` and `2 * pair + 1` | transfers of whole rows, and extra vector work |
-# | `col ^ 1`, `col // 2`, or data on the last axis | one scalar read for each element |
+# | `col ^ 1`, `col >> 1`, or data on the last axis | one scalar read for each element |
 #
 # **Next:** [16 · Decoding](16_decoding.ipynb), where attention gathers its keys and values. Huawei's guide to
 # [vector operators](https://github.com/triton-lang/triton-ascend/blob/2e6042c9df84b3a722472fb31d6669fe8f51e8c6/docs/en/programming_guide/vector_operator.md)

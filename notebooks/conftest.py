@@ -1,5 +1,15 @@
 """Lets strict `pytest --nbval` pass on every back end against the same saved notebooks."""
 
+import os
+import tempfile
+
+
+def pytest_configure(config):
+    # A test run is nobody's own work, so the exercises that it solves are not recorded in your data folder.
+    folder = tempfile.TemporaryDirectory(prefix="npulab-data-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["NPULAB_DATA"] = folder.name
+
 
 def pytest_collectstart(collector):
     # Device names and timings live in a result's HTML and picture. Its plain text is still compared.

@@ -28,13 +28,11 @@ stand_in() {
     PYTHONPATH=tests/support nbval "$python" -m standin_host "$@" "$python"
 }
 
-(($#)) || set -- cann-8.5 cann-9.0 cann-9.1 torch-2.7.1 python-3.12 python-3.13
+(($#)) || set -- cann-8.5 cann-9.0 cann-9.1 cann-9.2 future torch-2.7.1 python-3.12 python-3.13
 for row; do
     echo "==> $row"
     case $row in
-    cann-8.5) stand_in "$PWD/.venv/bin/python" --chip Ascend910B4 8.5 ;;
-    cann-9.0) stand_in "$PWD/.venv/bin/python" --chip Ascend910B3 9.0 ;;
-    cann-9.1) stand_in "$PWD/.venv/bin/python" --chip Ascend910_9391 --no-zero-fill 9.1 ;;
+    cann-* | future) stand_in "$PWD/.venv/bin/python" "${row#cann-}" ;;
     torch-2.7.1)
         python=$(environment "$row" python=3.11 'pytorch=2.7.1=cpu*')
         stand_in "$python" 8.5

@@ -7,11 +7,11 @@ import random
 import pytest
 
 import made_up_profiles
-from npulab import isolate, paths
 from npulab.course import build, copy, progress, source
 from npulab.course.bench import results, table
 from npulab.errors import Explained
 from npulab.profiling.reader import read_profile
+from npulab.system import isolate, paths
 from npulab.views import capture
 
 ROUNDS = 150

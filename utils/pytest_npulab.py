@@ -1,5 +1,6 @@
 """The pytest plug-in's options. It stands outside the package, because importing npulab chooses a back end."""
 
+import argparse
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("npulab", "Ascend kernels without an NPU").addoption
-    add("--npulab", action="store_true", help="run NPU tests on this machine, and check every Triton launch")
+    add("--npulab", action="store_true", help="run NPU tests on this machine, and check every launch")
     add(
         "--npulab-strict",
         action="store_true",
@@ -31,18 +32,21 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """A conftest.py may import torch_npu."""
     if early_config.known_args_namespace.npulab:
-        _start(early_config)
+        _start(early_config, early_config.known_args_namespace)
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "npulab_allow(kind, kernel=None, reason=''): under --npulab, this kind of finding is meant"
+    )
     if config.option.npulab:
-        _start(config)  # A worker of pytest-xdist gets its options later.
+        _start(config, config.option)  # A worker of pytest-xdist gets its options later.
     elif config.option.npulab_save or config.option.npulab_baseline or config.option.npulab_strict:
         raise pytest.UsageError("The --npulab-... options need --npulab.")
 
 
-def _start(config: pytest.Config) -> None:
+def _start(config: pytest.Config, options: argparse.Namespace) -> None:
     if not config.pluginmanager.has_plugin("npulab-checks"):
         from npulab.testing.plugin import Plugin
 
-        config.pluginmanager.register(Plugin(), "npulab-checks")
+        config.pluginmanager.register(Plugin(config, options), "npulab-checks")

@@ -15,7 +15,7 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
         with:
@@ -26,6 +26,4 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
-      - run: make test
-      - run: make lint
-      - run: make site
+      - run: .ci/run

@@ -1,21 +1,26 @@
 """Calls other projects' wrappers at the shapes of real models, with each of the three `lab` calls.
 
-    PYTHONPATH=LIGER/src:VLLM_ASCEND:FLA python benchmarks/real_kernels/real_shapes.py [NAME ...]
+    PYTHONPATH=LIGER/src:VLLM_ASCEND:FLA python benchmarks/real_kernels/real_shapes.py [--against CHECKOUT] [NAME ...]
 
 The widths are those of Llama 3 8B, and the linear attention has 16 heads of 128. A project that is not on the
-path is left out.
+path is left out. With --against, only `lab.check` is timed, once compiled, and each in a new process.
 """
 
+import argparse
 import importlib
 import sys
 import time
 from importlib.util import find_spec
+from pathlib import Path
 
 import npulab as lab  # isort: skip
 
 import adapt
 import torch
 import torch.nn.functional as F
+
+sys.path.append(str(Path(__file__).absolute().parents[1]))
+import side_by_side
 
 TOKENS, HIDDEN, MLP, VOCABULARY, HEAD = 4096, 4096, 14336, 128256, 128
 
@@ -143,12 +148,35 @@ def measure(function, reference, inputs):
         print(f"Stopped ({error.kind}): {error}")
 
 
-if __name__ == "__main__":
+def check_alone(function, reference, inputs):
+    lab.compile_for_npu(function, *inputs)
+    side_by_side.report(lambda: lab.check(function, reference, *inputs, time_limit=600))
+
+
+def chosen(names):
     lab.pretend_npu()
     adapt.pytest_sessionstart()
     torch.manual_seed(0)
     for package, cases in {"liger_kernel": liger, "vllm_ascend": vllm_ascend, "fla": fla}.items():
-        for name, function, reference, inputs in cases() if find_spec(package) else ():
-            if name in sys.argv[1:] or not sys.argv[1:]:
-                print(f"\n== {package} {name}")
-                measure(function, reference, inputs)
+        for name, *case in cases() if find_spec(package) else ():
+            if name in names or not names:
+                yield name, case
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--alone", action="store_true", help=argparse.SUPPRESS)
+    side_by_side.add_option(parser)
+    options = parser.parse_args()
+    if options.alone:
+        check_alone(*next(chosen(options.names))[1])
+    elif options.against:
+        # Huawei's compiler refuses the delta rule, so it has no check to time.
+        names = options.names or [name for name, _ in chosen(()) if name != "gated_delta_rule"]
+        rows = side_by_side.table(names, options.against, lambda name, checkout: [__file__, "--alone", name])
+        side_by_side.print_row("The slowest", [max(column) for column in zip(*rows.values(), strict=True)])
+    else:
+        for name, case in chosen(options.names):
+            print(f"\n== {name}")
+            measure(*case)

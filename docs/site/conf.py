@@ -7,6 +7,7 @@ from pathlib import Path
 from sphinx.search.en import SearchEnglish
 
 from npulab.course import copy, manual, translation
+from npulab.system import paths
 
 project = "Kernels for Ascend NPUs"
 author = "the authors of npulab"
@@ -14,7 +15,7 @@ extensions = ["myst_nb"]
 
 # The checkout is the source folder, so every relative link means here what it means on a code host.
 root_doc = "README"
-include_patterns = ["README*.md", "docs/*.md", "notebooks/**.ipynb", "zh/**.ipynb"]
+include_patterns = ["README*.md", "CHANGELOG.md", "docs/*.md", "notebooks/**.ipynb", "zh/**.ipynb"]
 exclude_patterns = [".*", "**/.*", "build", "npulab-course", "wheels"]
 
 nb_execution_mode = "off"
@@ -33,13 +34,12 @@ html_css_files = ["site.css"]
 templates_path = ["templates"]
 html_additional_pages = {"index": "to-readme.html"}
 
-SECTIONS = {
-    "Lessons": ["notebooks/*.ipynb"],
-    "Manual": ["docs/*.md"],
-    "Worked solutions": ["notebooks/solutions/*.ipynb"],
-    "课程（中文）": ["zh/*.ipynb"],
-    "手册（中文）": ["README.zh.md", "docs/*.zh.md"],
-    "参考解答（中文）": ["zh/solutions/*.ipynb"],
+# Each reader's page lists the pages that belong to it, in the first column of its tables.
+READERS = {
+    "For learners": "install",
+    "For teachers": "workshop",
+    "For kernel engineers": "kernel-engineers",
+    "For maintainers": "maintaining",
 }
 
 
@@ -60,21 +60,36 @@ class SearchBoth(SearchEnglish):
         return [*super().split(re.sub(han, " ", input)), *pieces]
 
 
+def sections(root):
+    """The site's contents: each caption and its files."""
+
+    def notebooks(folder):
+        return sorted(root.glob(f"{folder}/*.ipynb"))
+
+    def pages_of(reader):
+        first = root / "docs" / f"{reader}.md"
+        listed = re.findall(r"(?m)^\| \[[^]]+\]\(([^)#]+\.md)\)", first.read_text())
+        return [first, *((first.parent / name).resolve() for name in listed)]
+
+    return {
+        "Lessons": notebooks("notebooks"),
+        **{caption: pages_of(reader) for caption, reader in READERS.items()},
+        "Worked solutions": notebooks("notebooks/solutions"),
+        "课程（中文）": notebooks("zh"),
+        "手册（中文）": [(root / page).with_suffix(".zh.md") for page in manual.PAGES],
+        "参考解答（中文）": notebooks("zh/solutions"),
+    }
+
+
 def add_navigation(app, name, source):
     """The README is also read on a code host, which would show these directives as text."""
     if name == "README.zh":
         source[0] = source[0].replace("](notebooks/", "](zh/")
     if name != root_doc:
         return
-    root = Path(app.srcdir)
-    for caption, patterns in SECTIONS.items():
-        files = (path for each in patterns for path in sorted(root.glob(each)))
-        pages = [
-            path.relative_to(root).with_suffix("")
-            for path in files
-            if "中文" in caption or ".zh." not in path.name
-        ]
-        entries = "\n".join(page.as_posix() for page in pages)
+    root = Path(app.srcdir).resolve()
+    for caption, files in sections(root).items():
+        entries = "\n".join(file.relative_to(root).with_suffix("").as_posix() for file in files)
         source[0] += f"\n\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{entries}\n```\n"
 
 
@@ -82,7 +97,7 @@ def write_chinese(app):
     """Beside the English notebooks, so that their relative links hold."""
     root = Path(app.srcdir)
     for name in copy.released_files(root / "notebooks"):
-        copy.write_whole(root / "zh" / name, translation.translated(root / "notebooks" / name, "zh"))
+        paths.write_whole(root / "zh" / name, translation.translated(root / "notebooks" / name, "zh"))
 
 
 def remove_chinese(app, error):

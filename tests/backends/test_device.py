@@ -9,8 +9,9 @@ from triton.language import where
 import npulab as lab
 from npulab import backends
 from npulab.backends import device
-from npulab.errors import Unavailable
-from npulab.triton_ascend import installation
+from npulab.errors import SetupError, Unavailable
+from npulab.executor.evaluate import MissingOperation
+from npulab.executor.observer import Observer
 
 FLOOR: tl.constexpr = 0.5
 SCALE = tl.constexpr(2)
@@ -21,9 +22,6 @@ class FakeGpu(device.DeviceBackend):
 
     name, device_name, device = "cuda", "a fake GPU", torch.device("cpu")
     speaks_ascend = False
-
-    def triton_ascend(self):
-        return installation.ours()
 
     def synchronize(self):
         pass
@@ -107,3 +105,63 @@ def test_ir_that_we_cannot_read_is_said_to_be_uninspected(gpu, monkeypatch):
     detail = lab.check(fn, reference, X).detail
     assert "not inspected, kernel: custom op" in detail
     assert "races checked" not in detail
+
+
+class Refusing(Observer):
+    def unobserved(self, kernel, reason):
+        raise PermissionError(f"{kernel}: {reason}")
+
+
+def failing(error):
+    def fail(*args, **kwargs):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value", "says"),
+    [
+        (device, "MAX_REHEARSED_BYTES", 0, "its tensors take more"),
+        (device, "execute", failing(MissingOperation("tt.new")), "tt.new"),
+        (device, "execute", failing(IndexError("a slip of ours")), "a fault in npulab"),
+        (FAKE.front_end, "describe", failing(SetupError("not installed")), "not installed"),
+        (FAKE.front_end, "_ask", failing(AttributeError("no add_stages")), "no add_stages"),
+        (FAKE.front_end, "_ask", failing(lab.KernelError("unchecked", "killed")), "killed"),
+    ],
+)
+def test_observers_can_keep_an_uninspected_launch_from_the_device(gpu, monkeypatch, owner, name, value, says):
+    monkeypatch.setattr(owner, name, value)
+    out = torch.zeros_like(X)
+    with gpu.observe(Refusing()), pytest.raises(PermissionError, match=f"(?s)kernel: .*{says}"):
+        kernel[(3,)](X, out, len(X))
+    assert not out.any()
+    with gpu.observe(Observer()):
+        kernel[(3,)](X, out, len(X))
+    assert torch.equal(out, reference(X))
+
+
+def test_an_autotuners_trials_are_rehearsed_before_the_device_times_them(gpu):
+    tuned = triton.autotune([triton.Config({"BLOCK": block}) for block in (4, 8)], [])(kernel)
+    out = torch.zeros_like(X)
+    with gpu.observe(Observer()), pytest.raises(lab.KernelError, match="x_ptr"):
+        tuned[(3,)](X, out, len(X) + 1)
+    assert not out.any()
+
+
+def test_what_only_the_hosts_triton_compiles_is_not_blamed_on_the_kernel(gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "front_end_decides", False)
+    with gpu.observe(Refusing()):
+        with pytest.raises(triton.CompilationError):
+            fn(X, DTYPE="not a dtype")
+        monkeypatch.setattr(gpu.front_end, "describe", failing(AttributeError("tl.new_operation")))
+        with pytest.raises(PermissionError, match="the host's Triton compiles it"):
+            fn(X)
+
+
+def test_a_grid_that_is_mapped_onto_the_cores_has_no_limit(gpu, monkeypatch):
+    monkeypatch.setenv("TRITON_ALL_BLOCKS_PARALLEL", "1")
+    with gpu.launches() as launches, gpu.skipping_launches():
+        fn(X, grid=(260, 260))
+    assert "--enable-auto-blockify-loop" in launches[0].ir.compiler_flags
+    assert launches[0].ir.signature == {"x_ptr": "*fp32", "out_ptr": "*fp32", "n": "i32"}

@@ -111,7 +111,7 @@ def test_the_report_has_versions_verdicts_and_each_kernels_time(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     with zipfile.ZipFile(tmp_path / "report.zip") as archive:
         summary, results = archive.read("summary.txt").decode(), json.loads(archive.read("results.json"))
-    assert "9.0.0, with Ascend910B1" in summary
+    assert "9.0.0, with Ascend910B3" in summary
     assert "problem" not in summary
     assert results["packages"]["torch_npu"] == "2.10.0"
     (lesson,) = results["notebooks"]
@@ -129,7 +129,6 @@ def test_the_report_has_versions_verdicts_and_each_kernels_time(tmp_path):
         ({"TILE_FWK_DEVICE_ID": "2"}, "sees NPUs 0 to 1"),
         ({"STANDIN_NPUS": "0", "NPULAB_BACKEND": "npu"}, "sees no device"),
         ({"STANDIN_FAULT": "no-cann"}, "set_env.sh"),
-        ({"chip": "Ascend310P3"}, "is an Ascend310P3"),
     ],
 )
 def test_a_missing_or_broken_npu_is_an_error(on_npu, settings, message):
@@ -173,3 +172,17 @@ def test_the_profilers_failures_are_explained_or_survived(on_npu):
             lab.profile(lambda a: next(turns) % 2 or add(a, a), x)
     """
     assert_silent_success(on_npu(code))
+
+
+def test_a_triton_whose_launches_cannot_be_seen_still_launches_and_says_so(on_npu):
+    prelude = """if True:
+        import functools, torch, torch_npu, triton
+        run = triton.JITFunction.run
+        triton.JITFunction.__getitem__ = lambda kernel, grid: functools.partial(run, kernel, grid=grid, warmup=False)
+    """
+    code = """
+        assert "cannot see the launches" in sys.modules["npulab.backends"].active().blind
+        assert add(x, x).tolist() == list(range(0, 600, 2))
+    """
+    done = on_npu(code, prelude=prelude + PRELUDE)
+    assert done.returncode == 0, done.stderr

@@ -15,8 +15,15 @@ from npulab.triton_ascend import installation
 
 def fake_triton(backend, **language):
     """A test double for another Triton."""
-    backends = SimpleNamespace(backends={backend: None})
-    return SimpleNamespace(__version__="3.9.0", backends=backends, language=SimpleNamespace(**language))
+    driver = SimpleNamespace(
+        active=SimpleNamespace(get_current_target=lambda: SimpleNamespace(backend="cuda"))
+    )
+    return SimpleNamespace(
+        __version__="3.9.0",
+        backends=SimpleNamespace(backends={backend: None}),
+        language=SimpleNamespace(**language),
+        runtime=SimpleNamespace(driver=driver),
+    )
 
 
 @pytest.mark.parametrize(
@@ -49,13 +56,13 @@ def test_upstream_triton_loaded_first(monkeypatch):
         installation.load_ours()
 
 
-@pytest.mark.parametrize(("ascend", "says"), [(False, "no block pointers"), (True, "is upstream Triton")])
-def test_a_triton_that_cannot_serve_the_device(ascend, says, monkeypatch):
+@pytest.mark.parametrize(("device", "says"), [("cuda", "no block pointers"), ("npu", "compiles for cuda")])
+def test_a_triton_that_cannot_serve_the_device(device, says, monkeypatch):
     triton = fake_triton("nvidia")
     monkeypatch.setitem(sys.modules, "triton", triton)
     monkeypatch.setitem(sys.modules, "triton.language", triton.language)
     with pytest.raises(SetupError, match=says):
-        installation.require_loadable(ascend=ascend, remedy="")
+        installation.require_loadable(device, remedy="")
 
 
 def test_the_public_names():

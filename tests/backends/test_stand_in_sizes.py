@@ -9,12 +9,13 @@ SCRIPT = """
 import npulab as lab
 import torch
 from torch_npu import _chip
-from npulab.tensors import copy_inputs
+from npulab.pytorch.tensors import copy_inputs
 
 table = torch.ones(_chip.LARGE).to(lab.device, torch.float16)
 assert table.sum(0, dtype=torch.float32).item() == _chip.LARGE
 assert _chip.launch("weights", [table, table.view(2, -1)])
-assert not _chip.launch("never filled", [table, torch.empty_like(table)])
+assert _chip.launch("with an output", [table, torch.empty_like(table)])
+assert not _chip.launch("never filled", [torch.empty_like(table), table[:1].clone()])
 assert not _chip.launch("profiled", copy_inputs([table]))
 """
 

@@ -1,5 +1,6 @@
 """How `lab.check` compares, and how it treats its arguments."""
 
+import functools
 import math
 
 import pytest
@@ -61,7 +62,9 @@ def test_the_inputs_are_left_alone_and_keep_their_layout():
         a += 1
         return torch.tensor([a.stride(0), b.storage_offset(), b[1]])
 
-    lab.check(spoil, lambda a, b: torch.tensor([2.0, 1, 3]), storage[::2], storage[1:])
+    lab.check(
+        spoil, lambda a, b: torch.tensor([2.0, 1, 3]), storage[::2], storage[1:], allow=["changed-input"]
+    )
     assert torch.equal(storage, torch.arange(6.0))
 
 
@@ -98,10 +101,21 @@ def test_a_learners_text_stays_text():
 
 
 def test_an_attribute_does_not_refer_to_a_global_of_the_same_name():
-    from npulab.introspection import reachable
+    from npulab.usercode.introspection import reachable
 
     names = {"torch": torch, "neg": torch.ones(1), "used": torch.ones(1)}
     found = list(
         reachable(eval(compile("lambda x: torch.neg(x) + (lambda: used)()", __file__, "eval"), names))
     )
     assert [any(each is names[name] for each in found) for name in ("neg", "used")] == [False, True]
+
+
+def test_a_partial_of_a_partial_is_named_after_its_function():
+    def scaled(x, factor, offset):
+        return x * factor + offset
+
+    inner = functools.partial(scaled, factor=2)
+    vars(inner)  # From now on Python nests a partial of it, and does not merge the two.
+    outer = functools.partial(inner, offset=0)
+    assert outer.func is inner
+    assert repr(lab.check(outer, lambda x: 2 * x, torch.ones(3))) == "<check of scaled>"

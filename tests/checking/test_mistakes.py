@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import npulab as lab
-from npulab import isolate
+from npulab.system import isolate
 from npulab.triton_ascend import frontend
 from snippets import define
 

@@ -40,6 +40,7 @@ def test_an_answer_stays_solved_when_its_output_is_cleared_until_its_code_change
     tmp_path, shown, monkeypatch
 ):
     monkeypatch.setenv("NPULAB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("NPULAB_DATA", str(tmp_path / "data"))
     progress.remember("x = 1\nlab.exercise()\n", FIRST, "solved")
     for first_line, count in (("x = 1\n", 1), ("x = 2\n", 0)):
         cell = {"source": [first_line, "lab.exercise()"], "outputs": []}

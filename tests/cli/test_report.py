@@ -7,10 +7,10 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
-from npulab import paths
 from npulab.cli import main
 from npulab.course import host_report
 from npulab.install import doctor
+from npulab.system import paths
 
 UNSOLVED = "display('x', metadata={'npulab': {'format': 1, 'exercise': '01-relu', 'status': 'failed'}})"
 STAND_IN_COURSE = {
@@ -69,6 +69,18 @@ def test_an_interrupted_run_still_leaves_its_summary(monkeypatch):
     monkeypatch.setattr(host_report, "execute", interrupt)
     assert main(["report", "-o", "report.zip"]) == 130
     assert "0 of 4 notebooks passed" in read("summary.txt")
+
+
+def test_a_run_that_is_killed_leaves_a_whole_report_of_what_had_run(monkeypatch):
+    on_disk = []
+
+    def execute(course, name):
+        on_disk.append(read("summary.txt"))
+        return host_report.Outcome(name, 0, (), "{}")
+
+    monkeypatch.setattr(host_report, "execute", execute)
+    assert main(["report", "-o", "report.zip"]) == 0
+    assert [f"{count} of 4 notebooks passed" in text for count, text in enumerate(on_disk)] == [True] * 4
 
 
 def test_an_existing_file_is_not_overwritten(tmp_path, capsys):

@@ -7,9 +7,8 @@ import pytest
 from jupyter_client.kernelspec import KernelSpecManager
 from nbformat.sign import NotebookNotary
 
-from npulab import paths
 from npulab.cli import main
-from npulab.course import copy
+from npulab.system import paths
 
 
 @pytest.fixture
@@ -51,14 +50,14 @@ def test_the_users_own_python3_kernel_does_not_replace_ours(launched, tmp_path, 
 def test_a_start_that_is_interrupted_after_a_copy_leaves_no_notebook_unsigned(
     launched, tmp_path, monkeypatch
 ):
-    write = copy.write_whole
+    write = paths.write_whole
 
     def interrupted(path, data):
         write(path, data)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(copy, "write_whole", interrupted)
+        patch.setattr(paths, "write_whole", interrupted)
         assert main(["start"]) == 130
     assert main(["start"]) == 0
     notebooks = [nbformat.read(path, 4) for path in tmp_path.glob("npulab-course/0[01]*.ipynb")]

@@ -15,15 +15,17 @@ import pytest
 import torch
 
 import npulab as lab
+from exercise_cells import SHOWS
 from lesson_marks import long_unless_first
-from npulab import backends, isolate
+from npulab import backends
 from npulab.course import source
 from npulab.course.exercises import catalog
 from npulab.npuir.compiler import compile_launch
 from npulab.npuir.verdict import refusal
-from npulab.pto.detect import uses_pypto
-from npulab.tensors import copy_inputs
+from npulab.pytorch.tensors import copy_inputs
+from npulab.system import isolate
 from npulab.versions import COMPILERS
+from pypto_detection import uses_pypto
 
 CHIPS = ("Ascend910B1", "Ascend910B3")
 TAGS = {"scalar", "single-buffered", "newer-compiler"}
@@ -32,18 +34,6 @@ LESSONS = [
     for lesson in sorted((Path(__file__).parents[2] / "lessons").glob("[0-9]*.py"))
     if "@triton.jit" in lesson.read_text()
 ]
-# These only show things, and take most of a lesson's time.
-SHOWS = (
-    "compile_for_npu",
-    "draw",
-    "profile",
-    "read_profile",
-    "recorded",
-    "simulate",
-    "sweep",
-    "trace",
-    "tune",
-)
 
 pytestmark = pytest.mark.skipif(lab.backend != "cpu", reason="needs the cpu back end")
 

@@ -12,8 +12,8 @@ import nbformat
 import pytest
 from jupyter_client.manager import run_kernel
 
-from npulab import paths
 from npulab.course import build, source
+from npulab.system import paths
 
 TEXTS = sorted(build.LESSONS.glob("[0-9]*.py"))
 WANTED = {path: notebook for text in TEXTS for path, notebook in build.targets(text).items()}

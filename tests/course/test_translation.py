@@ -4,13 +4,14 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
 import pytest
 
-from lesson_marks import long_unless_first
-from npulab import paths
+import both_languages
 from npulab.course import copy, jupyter, manual, translation
+from npulab.system import paths
 from translations import faults
 
 COURSE = paths.course()
@@ -108,10 +109,44 @@ def test_a_chinese_page_of_the_manual_has_not_drifted(page):
     assert manual.twin(page, "zh").read_text() == manual.translated(page, "zh"), "run `make translations`"
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=long_unless_first(name)) for name in LESSONS])
-def test_a_chinese_lesson_passes_strict_nbval(name, tmp_path):
+def test_the_first_command_of_the_chinese_readme_gives_the_chinese_course():
+    assert (
+        manual.twin("README.md", "zh")
+        .read_text()
+        .split("```sh\n")[1]
+        .startswith('make lab ARGS="--lang zh"\n')
+    )
+
+
+def test_a_chinese_lesson_passes_strict_nbval(tmp_path):
+    """One stands for all. The others' results are drawn in Chinese by tests/support/both_languages.py."""
     copy.refresh(COURSE, tmp_path, "zh")
-    command = [sys.executable, "-m", "pytest", "--nbval", "-q", name]
+    command = [sys.executable, "-m", "pytest", "--nbval", "-q", LESSONS[1]]
     variables = os.environ | jupyter.environment(language="zh")
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+DRAWS = """\
+from npulab import language
+from npulab.views import display as results
+
+def picture():
+    assert language.current() != {broken_in!r}, "no picture"
+    return {{"text/plain": "drawn"}}
+
+display(results.with_twin(picture), raw=True)
+"""
+
+
+def test_the_run_of_an_english_notebook_fails_where_only_the_chinese_cannot_be_drawn(tmp_path):
+    saved = [nbformat.v4.new_output("display_data", {"text/plain": "drawn"})]
+    cells = [
+        nbformat.v4.new_code_cell(DRAWS.format(broken_in=each), outputs=saved, execution_count=1)
+        for each in ("no language", "zh")
+    ]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "lesson.ipynb")
+    command = [sys.executable, "-m", "pytest", "--nbval", "-q", "-p", "both_languages"]
+    variables = os.environ | {"PYTHONPATH": str(Path(both_languages.__file__).parent), "NPULAB_LANG": "en"}
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert "1 failed, 1 passed" in done.stdout and "no picture" in done.stdout, done.stdout

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 from jupyter_client.manager import run_kernel
 
-from npulab import paths
 from npulab.course import weights
+from npulab.system import paths
 
 NAME = "tests/tiny"
 CONTENT = {"config.json": b"{}", "tokenizer.json": b"[]", "model.safetensors": bytes(1_500_000)}

@@ -7,8 +7,12 @@ import torch
 from npulab import backends
 from npulab.checking.races import RaceCheck
 from npulab.errors import KernelError
+from npulab.executor import evaluate
+from npulab.executor.hivm import launcher as compiled
+from npulab.executor.memory import Memory
 from npulab.executor.observer import Observer, Traffic
-from npulab.executor.ttir import batches, launcher
+from npulab.executor.ttir import launcher
+from npulab.npuir.compiler import compile_launch
 from snippets import define
 
 KERNEL = """
@@ -31,17 +35,25 @@ BATCHED = [
     "tl.store(out_ptr + i, tl.sum(tl.dot(tl.load(x_ptr + j[:, None] + i[None, :] // 2), tl.load(x_ptr + j[:, None] * 16 + j)), 0))",  # noqa: E501
     "t = tl.zeros((16,), tl.float32)\n    for k in range(p, p + n % 7): t += tl.load(x_ptr + k + j)\n    tl.store(out_ptr + i, t)",  # noqa: E501
     "if n > 0: tl.store(out_ptr + i, tl.load(x_ptr + i).to(tl.bfloat16).to(tl.float32))",
-]
-ONE_AT_A_TIME = [
     "if p % 2 == 0: tl.store(out_ptr + i, 1.0)",
     "for k in range(p): tl.store(out_ptr + i, k)",
     "tl.store(out_ptr + i, 1.0); tl.debug_barrier(); tl.store(x_ptr + i, tl.load(out_ptr + i))",
+    "tl.store(out_ptr + i // 2, tl.load(x_ptr + i))",
+    "tl.store(out_ptr + i, tl.load(tl.make_block_ptr(x_ptr, (n,), (1,), (p * 16,), (16,), (0,)), boundary_check=(0,), padding_option='zero'))",  # noqa: E501
+    "b = tl.make_block_ptr(x_ptr, (24, 16), (16, 1), (0, 0), (2, 8), (1, 0))\n    for k in range(p % 3): b = tl.advance(b, (2, 4))\n    tl.store(out_ptr + i, tl.ravel(tl.load(b)))",  # noqa: E501
+    "tl.store(out_ptr + i, tl.flip(tl.sort(tl.load(x_ptr + i)), 0))",
+    "if p > 20: return\n    tl.store(out_ptr + i, tl.load(x_ptr + i))",
+    "t = tl.load(x_ptr + i)\n    for k in range(p % 4): t = t * 2 + tl.load(x_ptr + k * 16 + j)\n    tl.store(out_ptr + i, t)",  # noqa: E501
+    "for k in range(3): tl.store(x_ptr + i, tl.load(x_ptr + i) * 2)",
+    "tl.store(out_ptr + i, tl.load(x_ptr + tl.load(x_ptr + i).to(tl.int32) * 30))",
+]
+ONE_AT_A_TIME = [
     "tl.store(out_ptr + j, 1.0)",
+    "tl.store(x_ptr + i, tl.load(x_ptr + i) + 1); tl.debug_barrier(); tl.store(out_ptr + i, tl.load(x_ptr + j))",
     "tl.store(out_ptr + j, tl.load(x_ptr + i))",
     "tl.store(x_ptr + i, tl.load(x_ptr + (i + 16) % 384))",
     "tl.store(x_ptr + i, tl.load(x_ptr + 383 - i))",
     "tl.store(out_ptr + i, tl.load(x_ptr + i + 1))",
-    "tl.store(out_ptr + i // 2, tl.load(x_ptr + i))",
 ]
 
 
@@ -57,32 +69,57 @@ class Log(Observer):
         super().batch(access)
 
 
-def run(body, grid):
+def launch_of(body, grid):
     x, out = torch.arange(384.0) % 11, torch.zeros(384)
     with backends.active().launches() as launches, backends.active().skipping_launches():
         define(KERNEL.replace("BODY", body))["kernel"][grid](x, out, 375)
+    return launches[0]
+
+
+def as_written(launch, observers):
+    return launcher.execute(launch, [*observers, RaceCheck()], rehearsal=True)
+
+
+def as_compiled(launch, observers):
+    memory = Memory(copied=True)
+    for name in ("x_ptr", "out_ptr"):
+        memory.add(name, launch.arguments[name])
+    compiled.execute(launch, compile_launch(launch).module, memory, observers)
+    return memory
+
+
+def run(form, launch):
     log, traffic = Log(), Traffic()
     try:
-        memory = launcher.execute(launches[0], [log, traffic, RaceCheck()], rehearsal=True)
+        memory = form(launch, [log, traffic])
     except KernelError as error:
         return error.kind, log.batches
     values = np.concatenate([buffer.bytes for buffer in memory.buffers]).tobytes()
     return (values, sorted(log.seen), traffic.bytes_read, traffic.bytes_written), log.batches
 
 
-@pytest.fixture(params=[1 << 16, 1 << 10, 1 << 7], autouse=True)
+@pytest.fixture(params=[1 << 18, 1 << 10, 1 << 7], autouse=True)
 def batch_size(request, monkeypatch):
-    monkeypatch.setattr(batches, "_LANES", request.param)
-    batches._code.cache_clear()
-    yield request.param
-    batches._code.cache_clear()
+    monkeypatch.setattr(evaluate, "LANES", request.param)
+    return request.param
 
 
 @pytest.mark.parametrize("grid", [(24,), (6, 4)])
 @pytest.mark.parametrize("body", BATCHED + ONE_AT_A_TIME)
 def test_a_batch_changes_nothing(body, grid, batch_size, monkeypatch):
-    together, count = run(body, grid)
-    monkeypatch.setattr(batches, "batch_for", lambda program: None)
-    assert together == run(body, grid)[0]
-    if batch_size == 1 << 16:
+    launch = launch_of(body, grid)
+    together, count = run(as_written, launch)
+    monkeypatch.setattr(evaluate, "LANES", 0)
+    assert together == run(as_written, launch)[0]
+    if batch_size == 1 << 18:
         assert bool(count) == (body in BATCHED)
+
+
+@pytest.mark.parametrize("body", BATCHED + ONE_AT_A_TIME)
+def test_a_batch_of_compiled_programs_changes_nothing(body, batch_size, monkeypatch):
+    launch = launch_of(body, (6, 4))
+    together, count = run(as_compiled, launch)
+    monkeypatch.setattr(evaluate, "LANES", 0)
+    assert together == run(as_compiled, launch)[0]
+    if batch_size == 1 << 18 and body in BATCHED:
+        assert bool(count) == ("tl.dot" not in body)

@@ -13,9 +13,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 import standin_host
-from npulab import cann
 from npulab.errors import SetupError
 from npulab.install import bootstrap, machine, pip, python
+from npulab.system import cann
 from stand_in_wheels import stand_in_wheel
 
 CHECKOUT = Path(__file__).parents[2]
@@ -74,18 +74,26 @@ def test_cann_with_no_torch_npu_gets_its_row_of_the_table(
 
 
 @pytest.mark.parametrize(
-    ("version", "chip", "says"),
+    ("version", "chip", "row", "says"),
     [
-        ("8.3.RC1", "Ascend910B4", r"has CANN 8\.3\.RC1\. The course supports CANN 8\.5, 9\.0, 9\.1"),
-        ("9.10.0", "Ascend910B4", r"has CANN 9\.10\.0"),
-        ("", "Ascend910B4", "version is not in .*ascend_toolkit_install.info"),
-        ("9.0.0", "Ascend310P3", "is an Ascend310P3.*A2 and A3.*Ascend910B1.*NPULAB_BACKEND=cpu"),
+        ("8.3.RC1", "Ascend910B4", "8.5", "npulab does not know CANN 8.3.RC1, and treats it as 8.5"),
+        ("9.10.0", "Ascend910B4", "9.2", "npulab does not know CANN 9.10.0, and treats it as 9.2"),
+        ("", "Ascend910B4", "9.2", "CANN's version cannot be read, so it is taken to be 9.2"),
+        ("9.2.1", "Ascend950PR_9599", "9.2", ""),
     ],
 )
-def test_another_cann_or_chip_is_named_beside_what_is_supported(host, version, chip, says):
+def test_any_cann_and_chip_gets_the_nearest_row(host, version, chip, row, says, monkeypatch):
     host(version, chip)
-    with pytest.raises(SetupError, match=says):
-        bootstrap.plan()
+    monkeypatch.setattr(bootstrap, "HOST_PACKAGES", ())
+    assert f"goes with CANN {row}" in bootstrap.plan().summary
+    assert cann.novelty() == says
+
+
+def test_the_version_is_also_read_from_the_file_of_a_full_installation(host, tmp_path):
+    host("9.0.0")
+    (file,) = tmp_path.glob("cann/*/*.info")
+    file.rename(file.with_name("ascend_all_cann_install.info"))
+    assert cann.version() == "9.0.0"
 
 
 def test_cann_that_is_not_loaded_is_explained_unless_the_npu_is_not_wanted(tmp_path, monkeypatch):

@@ -31,6 +31,7 @@ def plant(tmp_path, monkeypatch):
 def test_a_working_machine_really_runs_each_tool(diagnose):
     said = diagnose(expected_status=0)
     assert "ok Triton kernel ran, and agrees with torch" in said
+    assert "ok inspection bounds, races, the compiler's report and simulated times work" in said
     assert "ok Huawei's compiler 1.2.0 and 1.0.0 compiled" in said
     assert "ok PyPTO kernel ran, and agrees with torch" in said
 
@@ -66,7 +67,7 @@ def test_torch_npu_without_cann(diagnose, plant, monkeypatch):
 
 def test_a_library_that_kills_python_does_not_kill_the_doctor(diagnose, plant):
     plant("torch.py", "import os; os.kill(os.getpid(), 9)")
-    assert "In the next trial, Python crashed (Killed)" in diagnose()
+    assert "In the next trial, Python was stopped from outside (Killed)" in diagnose()
 
 
 def test_a_trial_that_hangs_is_stopped(diagnose, plant, monkeypatch):
@@ -87,7 +88,8 @@ def test_an_unsupported_system(diagnose, monkeypatch):
 
 
 def test_a_hosts_packages_are_compared_with_its_row(monkeypatch):
-    monkeypatch.setattr(machine, "version", {"triton-ascend": "3.6.0"}.get)
-    missing, other = machine.mismatches(versions.STACKS[-1])
+    monkeypatch.setattr(versions, "installed", {"triton-ascend": "3.6.0"}.get)
+    monkeypatch.setattr(machine.cann, "version", lambda: "9.1.0")
+    missing, other = machine.mismatches(versions.STACKS[2])
     assert "pip install torch==2.10.0 torch_npu==2.10.0.post4" in missing
     assert other == "This host's triton-ascend 3.6.0 is kept. Our table pairs CANN 9.1 with 3.2.2."

@@ -84,8 +84,7 @@ def test_set_up_goes_on_without_gxx(monkeypatch):
 def test_a_host_gets_only_what_it_lacks_and_in_folders_of_ours(
     row, triton, pypto, extra, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(tools.triton, "host_version", lambda: triton)
-    monkeypatch.setattr(tools.pypto, "host_version", lambda: pypto)
+    monkeypatch.setattr(versions, "installed", {"triton-ascend": triton, "pypto": pypto}.get)
     monkeypatch.setattr(tools.triton, "is_native", lambda: True)
     needed = tools.needed(versions.STACKS[row])
     assert list(map(str, needed)) == [
@@ -98,7 +97,7 @@ def test_a_host_gets_only_what_it_lacks_and_in_folders_of_ours(
 
 
 def test_cann_8_5_cannot_be_driven_from_a_newer_python(monkeypatch):
-    monkeypatch.setattr(tools.triton, "host_version", lambda: None)
+    monkeypatch.setattr(versions, "installed", lambda package: None)
     monkeypatch.setattr(tools.triton, "is_native", lambda: False)
     with pytest.raises(SetupError, match=r"only from Python 3\.11"):
         tools.needed(versions.STACKS[0])

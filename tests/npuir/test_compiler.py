@@ -1,14 +1,14 @@
 """What we read from the compiler's output, against figures that follow from the kernels themselves."""
 
 import itertools
-from pathlib import Path
 
 import pytest
 import torch
 
 from compiler_kernels import add, launch_of, looped, matmul, pattern
+from npulab.chips import CHIPS
 from npulab.npuir.compiler import compile_launch
-from npulab.versions import CHIPS, COMPILERS
+from npulab.versions import COMPILERS
 
 KIB = 1024
 both = pytest.mark.parametrize("version", COMPILERS)
@@ -159,26 +159,6 @@ def test_an_epilogue_adds_a_vector_core(version):
     kernel = compiled(version, matmul, exp=True)
     assert [program.core for program in kernel.programs] == ["cube", "vector"]
     assert [memory.name for memory in kernel.memories] == ["UB", "L1", "L0C"]
-
-
-@pytest.mark.parametrize(
-    ("script", "says"),
-    [("kill -KILL $$", "was killed"), ("echo 'error: No space left on device' >&2; exit 1", "is full")],
-)
-def test_a_fault_of_the_machine_is_no_verdict_on_the_kernel(script, says, tmp_path):
-    from npulab.errors import SetupError
-    from npulab.npuir import toolchain
-
-    with pytest.raises(SetupError, match=says):
-        toolchain._run(Path("/bin/sh"), ["-c", script], tmp_path)
-
-
-def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch):
-    from npulab.npuir.compiler import _cached
-
-    monkeypatch.setenv("NPULAB_CACHE", str(tmp_path))
-    (tmp_path / "compiler").write_text("not a folder")
-    assert _cached("key", lambda: [1]) == [1]
 
 
 def test_a_launch_option_of_later_versions_reaches_the_compiler():

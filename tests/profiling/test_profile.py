@@ -85,10 +85,11 @@ def test_times_compiled_code_in_silence_and_does_not_count_its_eager_form(capfd)
     assert "aten::exp" not in {event.name for event in recorded.events()}
 
 
-def test_a_function_that_is_isolated_gets_host_time_and_no_count(monkeypatch):
-    monkeypatch.setattr("npulab.backends.base.uses_pypto", lambda fn: fn is torch.neg)
+def test_a_function_that_is_emulated_gets_host_time_and_no_count(monkeypatch):
+    from pypto_kernels import minimum
+
     monkeypatch.setattr(Backend, "time", lambda self, call: Timing((7.0,), "device", 20.0))
-    result = lab.profile({"on the device": torch.abs, "in a child": torch.neg}, X)
+    result = lab.profile({"on the device": torch.abs, "in a child": lambda x: minimum(x, x)}, X.view(25, 40))
     assert result.table["clock"].tolist() == ["device", "host"]
     assert result.table["includes_compiling"].tolist() == [False, True]
     assert result.table["bytes_read"].isna().all()

@@ -55,3 +55,9 @@ def test_a_pypto_kernel_inside_torch_compile():
     x.fill_(3)
     graph.replay()
     assert result.unique().tolist() == [6]
+
+
+def test_waiting_during_a_capture_is_refused():
+    with pytest.raises(RuntimeError, match="being captured"), torch.npu.graph(torch.npu.NPUGraph()):
+        torch.npu.synchronize()
+    torch.npu.synchronize()

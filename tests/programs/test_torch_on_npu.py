@@ -1,5 +1,6 @@
 import copy
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -136,3 +137,14 @@ def test_devices_streams_and_events():
     side.synchronize()
     assert start.elapsed_time(end) > 0
     assert x.sum().item() == 16
+
+
+def test_double_gives_float32_only_on_the_npu():
+    with pytest.warns(UserWarning, match="no float64"):
+        wide = torch.ones(2).half().npu().double()
+    assert (wide.dtype, wide.is_npu, wide.cpu().double().dtype) == (torch.float32, True, torch.float64)
+
+
+def test_a_thread_knows_the_npu():
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(lambda: torch.ones(2, device="npu").is_npu).result()

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from npulab import KernelError
-from npulab.isolate import Limits
 from npulab.pto import child
+from npulab.system.isolate import Limits
 
 
 def test_a_tensor_and_the_prints_come_back_but_not_native_noise(capfd):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import pypto_kernels
-from npulab.pto.detect import uses_pypto
+from pypto_detection import uses_pypto
 from pypto_kernels import minimum, minimum_kernel
 
 

@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 from functools import partial
 from itertools import pairwise
@@ -138,7 +137,7 @@ def test_a_kernel_with_branches_and_a_carried_value_runs_in_single_file():
 
 def test_gxx_finds_the_precompiled_headers_and_can_include_them_again(tmp_path, monkeypatch):
     monkeypatch.setenv("CPLUS_INCLUDE_PATH", "")
-    headers.precompile(shutil.which("g++"))
+    headers.precompile()
     (tmp_path / "a.cpp").write_text(
         "#include <stdint.h>\n#include <cstdint>\n#include <stdint.h>\nint64_t x;"
     )

@@ -77,7 +77,8 @@ def test_on_an_npu_pypto_compiles_here_and_stops_after_an_error(python):
     printed = python("""
         from npulab import KernelError, backends
         from npulab.errors import SetupError
-        from npulab.pto import startup
+        from npulab.pto import startup, trial
+        trial.obstacle = lambda: None
         backends.cancel_start()
         startup.install(on_device=True)
         import pypto, torch

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import npulab as lab
-from npulab.pto import runs
+from npulab import backends
+from npulab.executor.observer import Observer
 from pypto_kernels import band, minimum, run
 
 
@@ -115,10 +116,15 @@ def test_tensors_declared_once_serve_many_functions(x, out):
 
 
 def test_launches_name_what_was_written(x):
-    with runs.launches() as seen:
+    observer, seen = Observer(), []
+    observer.ended = seen.append
+    with backends.active().observe(observer):
         result = minimum(x, x)
-    assert seen == [
-        runs.Run("minimum_kernel", (x.data_ptr(),) * 2 + (result.data_ptr(),), (result.data_ptr(),))
+    (call,) = seen
+    assert (call.name, call.language.name, call.error) == ("minimum_kernel", "PyPTO", None)
+    assert [list(map(id, each)) for each in (call.tensors, call.written)] == [
+        [id(x), id(x), id(result)],
+        [id(result)],
     ]
 
 

@@ -1,11 +1,14 @@
-"""A pytest plugin that also runs each launch of the tests as compiled, and counts what became of them.
+"""A pytest plugin that also runs each launch of the tests as compiled, and fails a test whose outcome is new.
 
     PYTHONPATH=tests/support pytest -p as_compiled tests/executor
 
-Many of those tests use NaN, infinities and extremes, on which the two forms need not agree. So it only reports.
+Many of those tests use NaN, infinities and extremes, on which the two forms need not agree. as_compiled.toml lists
+each test that has a launch with another outcome than "agree", under that outcome.
 """
 
 import collections
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -15,33 +18,42 @@ from npulab.checking.compiled import CompiledCheck
 from npulab.errors import KernelError
 from npulab.npuir.compiler import compile_launch
 
-TALLY, DETAILS = collections.Counter(), []
+EXPECTED = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+TALLY = collections.Counter()
 
 
-class Lenient(CompiledCheck):
+class Outcomes(CompiledCheck):
+    def __init__(self):
+        super().__init__(compile_launch, Tolerance(), time_limit=20, keep=None)
+        self.outcomes = {}
+
     def finish(self, launch, memory):
+        if launch.tuning:
+            return
+        before, ran = len(self.findings), self.ran
         try:
             super().finish(launch, memory)
-        except KernelError:
-            TALLY["refused by the compiler"] += 1
+        except KernelError as error:
+            if error.kind not in ("compile", "unsupported"):
+                raise
+        found = {each.name: str(each.error) for each in self.findings[before:]}
+        found = found or {"agree" if self.ran > ran else "refused": launch.name}
+        TALLY[next(iter(found))] += 1
+        self.outcomes |= found
 
 
 @pytest.fixture(autouse=True)
 def also_as_compiled(request):
-    check = Lenient(compile_launch, Tolerance(), time_limit=20, keep=None)
-    with backends.active().observe(check):
+    with backends.active().observe(check := Outcomes()):
         yield
-    for found in check.findings:
-        fault = found.error or found.stray_read or found.difference
-        if "does not compile it" in found.unchecked:
-            TALLY["refused by the compiler"] += 1
-        elif fault or found.unchecked:
-            TALLY["differ" if fault else "only the source was run"] += 1
-            DETAILS.append(f"{request.node.name}: {found.unchecked or str(fault).partition('There ')[2]}")
-        else:
-            TALLY["agree"] += 1
+    check.outcomes.pop("agree", None)
+    expected = {outcome for outcome, tests in EXPECTED.items() if request.node.name in tests}
+    if set(check.outcomes) != expected:
+        details = "\n".join(check.outcomes.values())
+        pytest.fail(
+            f"As compiled: {sorted(check.outcomes)}, expected: {sorted(expected)}\n{details}", pytrace=False
+        )
 
 
 def pytest_terminal_summary(terminalreporter):
-    for line in (*dict.fromkeys(detail.splitlines()[0] for detail in DETAILS), dict(TALLY)):
-        terminalreporter.write_line(str(line))
+    terminalreporter.write_line(f"Launches as compiled: {dict(TALLY)}")

@@ -14,6 +14,18 @@ CELLS = {
     for cell in lesson
     if "exercise" in source.tags(cell)
 }
+# These only show things, and take most of a lesson's time.
+SHOWS = (
+    "compile_for_npu",
+    "draw",
+    "profile",
+    "read_profile",
+    "recorded",
+    "simulate",
+    "sweep",
+    "trace",
+    "tune",
+)
 
 
 def grade_cell(id, code, names):

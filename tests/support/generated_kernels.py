@@ -116,7 +116,8 @@ class Generated:
     arguments: tuple
 
 
-def generate(seed):
+def generate(seed, programs=3):
+    """A kernel for so many programs, or one fewer."""
     draw, numbers, steps = random.Random(seed), torch.Generator().manual_seed(seed), []
     tile = draw.choice([(16,), (64,), (256,), (4, 16), (8, 32), (16, 8)])
 
@@ -135,7 +136,10 @@ def generate(seed):
 
     kind = draw.choice("FFIB")
     result = value(kind, 3)
-    shape = (draw.randrange(tile[0] + 1, 3 * tile[0]), *(draw.randint(2, size) for size in tile[1:]))
+    shape = (
+        draw.randrange((programs - 2) * tile[0] + 1, programs * tile[0]),
+        *(draw.randint(2, size) for size in tile[1:]),
+    )
     write = "store" if kind == "B" else draw.choice(["store"] * 4 + ["atomic_add", "atomic_max"])
     code = _TEMPLATE.format(
         indices=_INDICES[len(tile)].format(*tile), steps="\n    ".join(steps), write=write, result=result
@@ -148,21 +152,26 @@ def generate(seed):
 
 def compare(seed):
     """The outcome for one seed: "agree", "refused", "unchecked", "known fault" or "differ", and why."""
-    kernel = generate(seed)
+    kernel = generate(seed, 9 if seed % 2 else 3)  # Nine programs run as a batch.
 
     def launch(out, *rest):
         define(kernel.code)["kernel"][kernel.grid](out, *rest)
         return out
 
     try:
-        (found,) = Attempt(launch, kernel.arguments).run().inspection.findings
+        findings = Attempt(launch, kernel.arguments).run().inspection.findings
     except lab.KernelError as error:
         if error.kind not in ("unsupported", "compile", "ub-overflow"):
             raise
         return "refused", str(error)
-    if fault := found.error or found.stray_read or found.difference:
-        return "known fault" if fault.is_explained else "differ", str(fault)
-    return ("unchecked", found.unchecked) if found.unchecked else ("agree", "")
+    for found in findings:
+        if found.name == "unchecked":
+            return "unchecked", found.note
+        if found.error:
+            return "known fault" if getattr(found.error, "is_explained", False) else "differ", str(
+                found.error
+            )
+    return "agree", ""
 
 
 if __name__ == "__main__":

@@ -52,7 +52,9 @@ def project(tmp_path_factory):
 
 def run(folder, *options, **variables):
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *options]
-    return subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True)
+    return subprocess.run(
+        command, cwd=folder, env=os.environ | {"COLUMNS": "200"} | variables, capture_output=True, text=True
+    )
 
 
 @pytest.fixture(scope="module")
@@ -155,3 +157,145 @@ def test_a_kernel_that_is_worse_than_the_baseline_fails_the_run(project, first_r
 def test_it_overwrites_only_a_baseline(project):
     done = run(project, "--npulab", "--npulab-save=test_kernels.py")
     assert "cannot be read" in done.stderr and (project / "test_kernels.py").read_text() == KERNELS
+
+
+LAUNCHES = """
+import torch, torch_npu, triton, triton.language as tl
+
+@triton.jit
+def last(x, out):
+    tl.store(out, tl.load(x + tl.program_id(0)))
+
+@triton.jit
+def total(x, out, n):
+    i = tl.arange(0, 16)
+    tl.store(out, tl.sum(tl.load(x + i, i < n)))
+
+def launch(programs):
+    last[(programs,)](torch.arange(4.0).npu(), torch.zeros(1).npu())
+
+def sum_with_zeros():
+    total[(1,)](torch.ones(9).npu(), torch.zeros(1).npu(), 9)
+"""
+HIDDEN = """
+import contextlib, multiprocessing, subprocess, sys, threading
+import npulab as lab, pytest
+from launches import *
+
+def in_try(programs):
+    with contextlib.suppress(BaseException):
+        launch(programs)
+
+def in_skip(programs):
+    try:
+        launch(programs)
+    except Exception:
+        pytest.skip("not supported")
+
+def in_thread(programs):
+    thread = threading.Thread(target=in_try, args=(programs,))
+    thread.start(), thread.join()
+
+def in_fork(programs):
+    child = multiprocessing.get_context("fork").Process(target=in_try, args=(programs,))
+    child.start(), child.join()
+
+def in_child(programs):
+    subprocess.run([sys.executable, "-c", f"import launches; launches.launch({programs})"])
+
+def in_xfail(programs):
+    try:
+        launch(programs)
+    except Exception:
+        pytest.xfail("not supported")
+
+def in_check(programs):
+    with contextlib.suppress(Exception):
+        lab.check(lambda: launch(programs), lambda: torch.ones(1))
+
+def _bench(programs):
+    in_try(programs)
+
+@pytest.mark.parametrize("place", [in_try, in_skip, in_xfail, in_check, in_thread, in_fork, in_child, _bench])
+def test_race(place): place(4)
+
+@pytest.mark.parametrize("place", [in_try, in_thread, in_fork])
+def test_right(place): place(1)
+
+def test_zeros(): sum_with_zeros()
+
+@pytest.mark.npulab_allow("zero-fill", kernel="total", reason="only for 3.2")
+def test_zeros_allowed(): sum_with_zeros()
+
+@pytest.mark.npulab_allow("race", reason="any value will do")
+def test_race_allowed(): launch(4)
+
+@pytest.mark.npulab_allow("race", kernel="another")
+def test_race_allowed_elsewhere(): launch(4)
+
+def test_check_judges_its_own_launches():
+    lab.check(lambda: launch(4), lambda: torch.ones(1), expect="race")
+
+def test_gap(monkeypatch):
+    monkeypatch.setattr("npulab.checking.compiled.execute", None)
+    in_try(1)
+"""
+
+
+def write_project(folder, tests):
+    (folder / "launches.py").write_text(LAUNCHES)
+    (folder / "test_it.py").write_text(tests)
+
+
+@pytest.fixture(scope="module")
+def hidden(tmp_path_factory):
+    write_project(folder := tmp_path_factory.mktemp("hidden"), HIDDEN)
+    return run(folder, "--npulab", "-rA").stdout
+
+
+@pytest.mark.parametrize(
+    "place", ["in_try", "in_skip", "in_xfail", "in_check", "in_thread", "in_fork", "in_child", "_bench"]
+)
+def test_the_tested_code_cannot_hide_a_finding(hidden, place):
+    assert f"FAILED test_it.py::test_race[{place}] - KernelError (race)" in hidden, hidden
+    assert f"FAILED test_it.py::test_right[{place}]" not in hidden
+
+
+def test_zeros_in_masked_lanes_and_a_gap_fail(hidden):
+    assert "FAILED test_it.py::test_zeros - KernelError (undefined-lanes)" in hidden
+    assert "FAILED test_it.py::test_gap - KernelError (unchecked)" in hidden
+
+
+def test_a_mark_waives_one_finding_and_the_summary_lists_it(hidden):
+    assert "11 failed, 6 passed" in hidden and "FAILED test_it.py::test_race_allowed_elsewhere" in hidden
+    assert "ALLOWED test_it.py::test_zeros_allowed: zero-fill in total: only for 3.2" in hidden
+    assert "ALLOWED test_it.py::test_race_allowed: race in last: any value will do" in hidden
+
+
+def test_a_finding_at_import_fails_the_run(tmp_path):
+    tests = "from launches import *\ntry: launch(4)\nexcept Exception: pass\ndef test_it(): launch(1)"
+    write_project(tmp_path, tests)
+    done = run(tmp_path, "--npulab", "-n", "1")
+    assert done.returncode == 1 and "FAILED outside any test: KernelError (race)" in done.stdout
+
+
+def test_a_run_that_checked_no_launch_fails(tmp_path):
+    write_project(tmp_path, "import pytest\ndef test_it(): pytest.skip('no NPU')")
+    done = run(tmp_path, "--npulab")
+    assert done.returncode == 1 and "no test launched a kernel" in done.stdout
+
+
+def test_a_failed_or_partial_run_keeps_the_other_figures(project, first_run, tmp_path):
+    old = json.loads((project / "baseline.json").read_text())
+    kept = dict.fromkeys(("a", "b", "c", "d"), old["tests"]["test_kernels.py::test_double"])
+    (file := tmp_path / "baseline.json").write_text(
+        json.dumps(old | {"tests": {f"test_it.py::test_{name}": each for name, each in kept.items()}})
+    )
+    write_project(
+        tmp_path,
+        "from launches import *\ndef test_a(): launch(1)\ndef test_b(): launch(1); assert False\n"
+        "def test_c(): launch(1); raise KeyboardInterrupt\ndef test_d(): launch(1)",
+    )
+    run(tmp_path, "--npulab", "--npulab-save=baseline.json")
+    kernels = [list(each) for each in json.loads(file.read_text())["tests"].values()]
+    assert kernels == [["last"], ["double_kernel"], ["double_kernel"], ["double_kernel"]]

@@ -8,12 +8,12 @@ import triton
 import triton.language as tl
 
 from npulab import backends
+from npulab.chips import CHIPS
 from npulab.executor.hivm.launcher import execute
 from npulab.executor.memory import Memory
 from npulab.executor.observer import Traffic
 from npulab.npuir.compiler import compile_launch
-from npulab.timing import chips, kernels, streams
-from npulab.timing.chips import CHIPS
+from npulab.timing import constants, kernels, streams
 
 CHIP = CHIPS["Ascend910B3"]
 
@@ -130,7 +130,7 @@ def test_programs_hold_a_lock_one_after_another():
     few, many = (lab.simulate(fn, torch.zeros(n, dtype=torch.int32)) for n in (1, 40))
     assert not many.uncosted
     assert "wait for a lock" in str(many.bottleneck) and "lock" not in str(few.bottleneck)
-    assert many.cycles > 40 * 4 * chips.TRANSFER_LATENCY  # Lock, load, store and unlock.
+    assert many.cycles > 40 * 4 * constants.TRANSFER_LATENCY  # Lock, load, store and unlock.
 
 
 @triton.jit
@@ -143,3 +143,17 @@ def test_a_stray_write_while_counts_are_recorded_names_its_line():
     with pytest.raises(lab.KernelError, match=r"writes outside a tensor.*\n.*tl.store") as caught:
         lab.simulate(lambda x: overrun[(1,)](x, 8), torch.ones(16, dtype=torch.int32))
     assert caught.value.kind == "out-of-bounds"
+
+
+@triton.jit
+def meeting(x, out):
+    tile = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    a = tl.load(x + tile)
+    tl.store(out + tl.program_id(0) * 256 + tile, tl.dot(a, a))
+    tl.sync_block_all("all", 2)
+    tl.store(out + (2 + tl.program_id(0)) * 256 + tile, tl.load(out + tile) + 1)
+
+
+def test_a_mixed_kernel_passes_a_barrier_whose_cost_is_not_known():
+    result = lab.simulate(lambda x: meeting[(2,)](x, torch.empty(4, 16, 16)), torch.ones(16, 16))
+    assert result.cycles > constants.BETWEEN_CORES and "sync_block_set" in result.uncosted

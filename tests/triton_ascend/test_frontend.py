@@ -12,8 +12,9 @@ import torch
 import triton
 
 import npulab as lab
-from npulab import backends, isolate, versions
-from npulab.triton_ascend import installation
+from npulab import backends, versions
+from npulab.system import isolate
+from npulab.triton_ascend import installation, worker
 from npulab.triton_ascend.frontend import LIMITS, FrontEnd
 from snippets import define, evaluate
 
@@ -138,10 +139,11 @@ def run(x, how):
 @pytest.mark.parametrize(
     ("how", "remedy"), [("mask", "pass other="), ("block", 'pass padding_option="zero"')]
 )
-def test_relying_on_the_zero_fill_is_a_note_and_a_strict_error(how, remedy):
+def test_relying_on_the_zero_fill_is_an_error_unless_it_is_allowed(how, remedy):
     fn = partial(define(ZERO_FILL)["run"], how=how)
-    assert f"relies on zeros in masked lanes: {remedy}" in lab.check(fn, torch.sum, X).detail
-    assert remedy in str(lab.check(fn, torch.sum, X, strict=True, expect="undefined-lanes").error)
+    allowed = lab.check(fn, torch.sum, X, allow=["zero-fill"])
+    assert "relies on zeros in masked lanes" in allowed.detail
+    assert remedy in str(lab.check(fn, torch.sum, X, expect="undefined-lanes").error)
 
 
 @pytest.mark.parametrize("how", ["other", "where", "padding_option"])
@@ -155,7 +157,7 @@ def test_a_python_that_cannot_load_the_extension_modules_still_compiles(tmp_path
     code = """if True:
         import sys
         import npulab as lab
-        from npulab.triton_ascend import installation
+        from npulab.triton_ascend import installation, worker
         ours = installation.ours()
         installation.is_native, installation.ours = lambda: False, lambda: ours
         import torch
@@ -168,3 +170,30 @@ def test_a_python_that_cannot_load_the_extension_modules_still_compiles(tmp_path
     env = os.environ | {"PYTHONPATH": next(place for place in sys.path if place.endswith("tests/support"))}
     done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("tensor([2., nan])\nFalse\n", "")
+
+
+@pytest.mark.parametrize(
+    ("work", "is_verdict"),
+    [
+        (partial(signal.raise_signal, signal.SIGKILL), False),
+        (partial(signal.raise_signal, signal.SIGSEGV), True),
+        (partial(subprocess.run, ["sh", "-c", "kill -KILL $$"], check=True), False),
+        (partial(subprocess.run, ["sh", "-c", "kill -ABRT $$"], check=True), True),
+        (partial(subprocess.run, ["false"], check=True), True),
+        (partial(os.stat, ""), False),
+    ],
+)
+def test_only_a_failure_that_the_kernel_causes_is_a_verdict_on_it(front_end, work, is_verdict):
+    request = pickle.dumps(partial(worker.run_to, "ttadapter", work, {}, True))
+    if is_verdict:
+        assert front_end._adapt(request).log
+    else:
+        with pytest.raises(lab.KernelError) as caught:
+            front_end._adapt(request)
+        assert caught.value.kind == "unchecked"
+
+
+@pytest.fixture(scope="module")
+def front_end():
+    yield (started := FrontEnd(installation.ours()))
+    started.worker.stop()

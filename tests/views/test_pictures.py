@@ -1,5 +1,9 @@
 """What each picture shows: its labels, and the values that its shapes stand for."""
 
+import dataclasses
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -104,3 +108,31 @@ def test_the_compilers_report_draws_each_buffer_and_each_operation(add):
     assert sum("\n16 KiB" in text for text in memory) == 6
     assert "UB: 96 of 192 KiB (50%)" in memory
     assert [text for text in pipes if text in ("load", "vadd", "store")] == ["load", "load", "vadd", "store"]
+
+
+def test_a_sweep_names_the_setting_that_changes_the_result(add):
+    swept = lab.sweep(lambda x, n=2**16: add(x[:n], x[:n]), torch.ones(2**16), n=[2**16, 8])
+    assert "changes the result" in pictures.texts(*pictures.figures(swept))
+    assert "The results were not compared." not in pictures.texts(*pictures.figures(swept))
+    unchecked = dataclasses.replace(swept, unchecked="the reason")
+    assert "The results were not compared." in pictures.texts(*pictures.figures(unchecked))
+
+
+def test_whichever_picture_comes_first_keeps_matplotlib_out_of_the_home_folder():
+    # Each import stops where it first asks for matplotlib, which reads the variable only then.
+    script = """
+import importlib, os, sys
+import npulab
+npulab.backend
+sys.modules["matplotlib"] = None
+views = {"npulab." + view.partition(":")[0] for view in npulab._VIEWS.values() if view}
+for name in sorted({*views, "npulab_lessons.diagrams.chip"}):
+    os.environ.pop("MPLCONFIGDIR", None)
+    try:
+        importlib.import_module(name)
+    except ModuleNotFoundError:
+        print(name, "MPLCONFIGDIR" in os.environ)
+"""
+    said = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert "npulab.views.sweep True" in said
+    assert [line for line in said if line.endswith("False")] == []

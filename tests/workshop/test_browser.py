@@ -49,7 +49,6 @@ def tagged(path, tag):
 
 
 def test_a_learner_runs_a_lesson_and_solves_an_exercise(address, course, page):
-    expect.set_options(timeout=60_000)
     assert urlsplit(address).hostname == "127.0.0.1"
     page.goto(address)
     opening = page.get_by_role("tabpanel", name="00_start_here.ipynb")
@@ -119,9 +118,9 @@ def test_a_learner_runs_a_lesson_and_solves_an_exercise(address, course, page):
 def test_a_chinese_locale_gives_chinese_lessons_menus_and_results(course, folders, tmp_path, page):
     with running_lab([*NPULAB, "start", course], env=os.environ | folders | {"LANGUAGE": "zh_CN"}) as address:
         page.goto(address)
-        expect(page.get_by_role("menuitem", name="文件", exact=True)).to_be_visible(timeout=60_000)
-        expect(page.locator(".jp-Notebook h1")).to_contain_text("开始", timeout=60_000)
-        expect(page.get_by_text("Python (npulab) | 空闲")).to_be_visible(timeout=60_000)
+        expect(page.get_by_role("menuitem", name="文件", exact=True)).to_be_visible()
+        expect(page.locator(".jp-Notebook h1")).to_contain_text("开始")
+        expect(page.get_by_text("Python (npulab) | 空闲")).to_be_visible()
         menu(page, "编辑", "editmenu:clear-all")
         menu(page, "运行", "runmenu:run-all")
         expect(page.get_by_text("与 torch 一致").first).to_be_attached(timeout=RUN_LIMIT_MS)

@@ -20,7 +20,11 @@ def pages():
 
 def test_the_navigation_lists_every_notebook_and_page_of_the_manual(pages):
     listed = {link["href"] for link in pages[SITE / "README.html"].select("nav.bd-links a")}
-    sources = [*CHECKOUT.glob("notebooks/[0-9]*.ipynb"), *CHECKOUT.glob("docs/*.md")]
+    sources = [
+        *CHECKOUT.glob("notebooks/[0-9]*.ipynb"),
+        *CHECKOUT.glob("docs/*.md"),
+        CHECKOUT / "CHANGELOG.md",
+    ]
     assert {path.relative_to(CHECKOUT).with_suffix(".html").as_posix() for path in sources} <= listed
 
 
@@ -51,7 +55,7 @@ def test_a_reader_finds_a_lesson_and_unfolds_a_solution(page):
 
 def test_search_finds_a_word(page):
     page.goto((SITE / "search.html").as_uri() + "?q=fahrenheit")
-    expect(page.locator("#search-results a[href*='00_start_here']").first).to_be_visible(timeout=30_000)
+    expect(page.locator("#search-results a[href*='00_start_here']").first).to_be_visible()
 
 
 def test_a_reader_switches_a_lesson_to_chinese_and_back(page):
@@ -76,7 +80,7 @@ def test_no_code_is_cut_off(page):
 )
 def test_search_finds_a_chinese_word(page, word, lesson):
     page.goto((SITE / "search.html").as_uri() + f"?q={word}")
-    expect(page.locator(f"#search-results a[href*='{lesson}']").first).to_be_visible(timeout=30_000)
+    expect(page.locator(f"#search-results a[href*='{lesson}']").first).to_be_visible()
 
 
 @pytest.mark.parametrize(("folder", "label"), [("notebooks", "program 0"), ("zh", "程序实例 0")])

@@ -3,7 +3,11 @@
 docs/api.md describes the names in `__all__`; all else is private.
 """
 
+import functools
 import importlib
+import os
+import threading
+from collections.abc import Callable
 from typing import Any
 
 from npulab import backends as _backends
@@ -43,6 +47,7 @@ _VIEWS = {
     "profiling.simulation.Simulation": "views.swimlane:draw",
     "profiling.sweep.Sweep": "views.sweep:draw",
 }
+_turn = threading.RLock()
 __all__ = ["KernelError"]
 __all__ += [*_FUNCTIONS, *_FACTS]
 
@@ -52,8 +57,24 @@ def __getattr__(name: str) -> Any:
         return getattr(_backends.active(), _FACTS[name])
     if name in _FUNCTIONS:
         _backends.active()
-        return getattr(importlib.import_module(f"npulab.{_FUNCTIONS[name]}"), name)
+        function = getattr(importlib.import_module(f"npulab.{_FUNCTIONS[name]}"), name)
+        return globals().setdefault(name, _one_at_a_time(function))
     raise AttributeError(f"module 'npulab' has no attribute {name!r}")
+
+
+def _one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A call watches the launches and prints of the whole process, so calls from several threads take turns."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with _turn:
+            try:
+                return function(*args, **kwargs)
+            except BaseException as error:
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Hides this frame.
+                raise
+
+    return call
 
 
 def __dir__() -> list[str]:
@@ -62,3 +83,5 @@ def __dir__() -> list[str]:
 
 _display.register(_VIEWS)
 _backends.start_on_import()
+if "NPULAB_PYTEST_RECORD" in os.environ:  # A test under `pytest --npulab` started this process.
+    importlib.import_module("npulab.testing.launches").watch()

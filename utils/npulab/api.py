@@ -1,17 +1,17 @@
 """The public calls that show something while they run. Every other call only returns its result."""
 
-from collections.abc import Iterable
-from typing import Any, get_args
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from npulab.checking import check as checking
 from npulab.checking.attempt import Attempt
 from npulab.checking.compare import Setting, Tolerance
-from npulab.checking.inspection import Concern
+from npulab.checking.findings import LENIENT, STRICT, Policy, Waiver
 from npulab.errors import Kind, without_our_frames
 from npulab.executor.time_limit import DEFAULT_SECONDS
-from npulab.introspection import Function
 from npulab.profiling import search
 from npulab.profiling import sweep as sweeping
+from npulab.usercode.introspection import Function
 from npulab.views import progress_bar, verdict
 
 
@@ -26,18 +26,21 @@ def check(
     time_limit: float = DEFAULT_SECONDS,
     strict: bool = False,
     off_by_one: Setting = None,
+    allow: Iterable[str] = (),
 ) -> checking.Checked:
     """Runs `fn` and `reference` on copies of `inputs`, and shows a pass or raises `KernelError`.
 
     `expect` names the kind of error that a kernel broken on purpose must give. `ascend_only` names a
-    feature that upstream Triton lacks; on a GPU the check then says so and does not run. `strict` turns
-    the notes about unsafe code into errors. `off_by_one` is the share of an integer result that may differ
-    by 1. It, `rtol` and `atol` may each be a list, with a value for each result.
+    feature that upstream Triton lacks; on a GPU the check then says so and does not run. `strict` makes
+    errors of a stray read and of a check that could not run. `allow` names the findings that are meant.
+    `off_by_one` is the share of an integer result that may differ by 1. It, `rtol` and `atol` may each be
+    a list, with a value for each result.
     """
     __tracebackhide__ = True
     try:
-        refuses, tolerance = get_args(Concern) if strict else (), Tolerance(rtol, atol, off_by_one)
-        attempt = Attempt(fn, inputs, time_limit, refuses=refuses, tolerance=tolerance)
+        waivers = [Waiver(name) for name in ([allow] if isinstance(allow, str) else allow)]
+        policy, tolerance = Policy(STRICT if strict else LENIENT, waivers), Tolerance(rtol, atol, off_by_one)
+        attempt = Attempt(fn, inputs, time_limit, policy=policy, tolerance=tolerance)
         result = checking.check(attempt, reference, expect, ascend_only)
     except Exception as error:
         raise without_our_frames(error) from None
@@ -51,16 +54,17 @@ def sweep(fn: Function, /, *inputs: Any, **settings: Iterable[Any]) -> sweeping.
     """Simulates `fn(*inputs, name=value, ...)` for every combination of one or two lists of values.
 
     For example, `sweep(add, x, y, view=[(64, 64), (128, 128)], tile=[(32, 32), (64, 64)])`.
-    A combination that the compiler refuses is marked. If it refuses them all, the first error is raised.
+    A combination that the compiler refuses, or that changes the result, is marked and is never the best.
+    If the compiler refuses them all, the first error is raised.
     """
     return sweeping.sweep(fn, inputs, settings, progress_bar.track)
 
 
-def tune(fn: Function, /, *inputs: Any, **start: int | tuple[int, ...]) -> search.Search:
+def tune(fn: Function, /, *inputs: Any, **start: int | Sequence[int]) -> search.Search:
     """Searches for the keywords of `fn` with the least simulated time, by doubling and halving them.
 
     For example, `tune(add, x, y, programs=40, block=1024)`. With no keywords, it tunes each default of `fn`
-    that is a size or a shape. It compares no values: run `lab.check` with `.best.settings` afterwards.
+    that is a size or a shape. Settings that change the result are marked, and are never the best.
     """
-    with progress_bar.counting(search.MOST_TRIALS, "at most ") as progress:
+    with progress_bar.counting(search.MOST_TRIALS, True) as progress:
         return search.search(fn, inputs, start, progress)

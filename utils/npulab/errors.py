@@ -23,6 +23,7 @@ Kind = Literal[
     "limit",
     "no-kernel",
     "budget",
+    "unchecked",
 ]
 
 
@@ -43,6 +44,9 @@ class KernelError(Explained):
     def __init__(self, kind: Kind, message: str) -> None:
         super().__init__(message)
         self.kind = kind
+        self.finding: str = kind
+        """The name by which a waiver allows it."""
+        self.kernel = ""
 
     @property
     def heading(self) -> str:

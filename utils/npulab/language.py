@@ -1,31 +1,89 @@
-"""Shows messages and labels in the learner's language.
+"""Messages and labels, which a notebook shows in the learner's language.
 
-The code, `str(error)` and all plain text are in English, so that programs and nbval see one text. What a notebook
-displays is matched, a sentence at a time, against a gettext catalog in which `{0}` stands for a value.
+A message is its English text, so that programs, `str(error)` and nbval see one text. It also keeps its gettext id
+and its values, from which `translate` builds the text that is shown.
 """
 
 from __future__ import annotations
 
 import functools
+import gettext
+import io
 import os
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 ENGLISH = "en"
 VARIABLE = "NPULAB_LANG"
-SENTENCE_END = re.compile(r"(?<=[^.][.?]) +(?=\S)")
-_SEPARATORS = {" · ": " · ", "; ": "；", ": ": "：", ", ": "，", " and ": "和"}
-_FIELD = re.compile(r"\{\d+\}")
-_TWO_WORDS = re.compile(r"(?<![\w.])[A-Za-z]{2,} [a-z]{2,}\b")
-_QUOTED_LINE = re.compile(r"(?:line \d+(?: of \S+)?)(?=: )")
-_LONGEST = 1000
-"""No sentence of ours is longer, and matching a long text could be slow."""
+_SEAM = re.compile(r"(?<=[，。；：？、）])\0+ \0*|(?<=[一-鿿])(?:\0+ \0*| \0+)(?=[一-鿿，。；：（])|\0")
+"""Where two pieces meet, Chinese has no space after a punctuation mark or between two of its characters."""
+_Field = tuple[str, "str | None", "str | None"]
+"""A name, its format and its conversion. Quoted, because the set-up imports this module under Python 3.9."""
+_NO_CATALOG = gettext.NullTranslations()
 _chosen: ContextVar[str | None] = ContextVar("language", default=None)
+
+
+class Message(str):
+    """English text that `translate` can give in another language.
+
+    `+`, `format`, `str()` and pickling keep a message. An f-string and all other methods give a plain string.
+    """
+
+    translation: Callable[[], str]
+
+    def format(self, /, **values: object) -> str:  # type: ignore[override]
+        fields = _fields(self, values)
+        return _message("".join(_pieces(self, fields)), _filled, self, fields)
+
+    def __add__(self, other: str) -> str:
+        return join("", [self, other]) if isinstance(other, str) else NotImplemented
+
+    def __radd__(self, other: str) -> str:
+        return join("", [other, self]) if isinstance(other, str) else NotImplemented
+
+    def __str__(self) -> Message:
+        return self
+
+    def __format__(self, spec: str) -> str:
+        return super().__format__(spec) if spec else self
+
+
+def tr(text: str) -> str:
+    """Marks a literal text for translation. Give it values by name: `tr("{n:,} bytes").format(n=n)`."""
+    return _message(text, _gettext, text)
+
+
+def plural(one: str, many: str, count: int, /, **values: object) -> str:
+    """The form that fits `count`, which is also the value `{count}`."""
+    fields = _fields(one + many, {"count": count, **values})
+    template = _message(one if count == 1 else many, _ngettext, one, many, int(count))
+    return _message("".join(_pieces(template, fields)), _filled, template, fields)
+
+
+def join(separator: str, parts: Iterable[object]) -> str:
+    """Like `str.join`, but it keeps messages and leaves out empty parts. A separator may be `tr("; ")`."""
+    pieces = [piece for text in filter(None, map(str, parts)) for piece in (separator, text)][1:]
+    return _message("".join(pieces), _translated, pieces)
+
+
+def listed(parts: Iterable[object]) -> str:
+    """Such as "a, b and c"."""
+    *others, last = list(map(str, parts)) or [""]
+    if not others:
+        return last
+    items = functools.reduce(lambda items, item: tr("{items}, {item}").format(items=items, item=item), others)
+    return tr("{items} and {last}").format(items=items, last=last)
+
+
+def capitalized(text: str) -> str:
+    """For the start of a sentence."""
+    return _message(text[:1].upper() + text[1:], translate, text)
 
 
 def current() -> str:
@@ -46,98 +104,59 @@ def catalog_path(name: str, language: str) -> Path:
 
 
 def translate(text: str) -> str:
-    """What the catalog lacks, such as a vendor's own message, stays as it is."""
-    language = current()
-    if language == ENGLISH or not (translator := _translator(language)):
-        return text
-    if "\n" in text and (label := translator.label(text)):
-        return label
-    return re.sub(r"(?m)\S.*\S|\S", lambda line: translator.line(line[0]), text)
+    """The text to show. A plain string is the learner's or a vendor's, and stays as it is."""
+    return (
+        text.translation() if isinstance(text, Message) and _catalog(current()) is not _NO_CATALOG else text
+    )
 
 
-def verbatim(text: str) -> str:
-    """The learner's own text, in a form that looks the same and matches no entry."""
-    return text if current() == ENGLISH else text.replace(" ", "\N{NO-BREAK SPACE}") + "\N{ZERO WIDTH SPACE}"
+def _message(english: str, translation: Callable[..., str], *arguments: Any) -> Message:
+    message = Message(english)
+    message.translation = functools.partial(translation, *arguments)
+    return message
 
 
-class _Translator:
-    def __init__(self, entries: dict[str, str]) -> None:
-        self.whole = {english: theirs for english, theirs in entries.items() if not _FIELD.search(english)}
-        templates = [
-            (_FIELD.split(english), theirs)
-            for english, theirs in entries.items()
-            if english not in self.whole
-        ]
-        self.templates = sorted(templates, key=lambda template: -len("".join(template[0])))
+def _fields(template: str, values: Mapping[str, object]) -> dict[_Field, str]:
+    """Values become text at once, so that a message holds no tensor, and any process can unpickle it."""
+    formatter = string.Formatter()
+    return {
+        (name, spec, conversion): format(
+            formatter.convert_field(formatter.get_field(name, (), values)[0], conversion), spec or ""
+        )
+        for _, name, spec, conversion in formatter.parse(template)
+        if name is not None
+    }
 
-    def label(self, text: str) -> str | None:
-        """A label in a picture may break its one sentence over several lines."""
-        return self.whole.get(text) or next(self._matches(text[:_LONGEST]), None)
 
-    def line(self, text: str) -> str:
-        if place := _QUOTED_LINE.search(text):  # What follows is the learner's code.
-            return self.line(text[: place.end()]) + text[place.end() :]
-        joined = " ".join(map(self.phrase, SENTENCE_END.split(text)))
-        return re.sub(r"(?<=[。？]) ", "", joined)
+def _pieces(template: str, fields: Mapping[_Field, str]) -> Iterator[str]:
+    for literal, name, spec, conversion in string.Formatter().parse(template):
+        yield literal
+        if name is not None:
+            yield fields[name, spec, conversion]
 
-    def phrase(self, text: str) -> str:
-        if not 0 < len(text) <= _LONGEST:
-            return text
-        # A value gets a capital letter at the start of a sentence.
-        for form in dict.fromkeys(
-            [text, text[0].lower() + text[1:]] if text[:2].istitle() and " " in text else [text]
-        ):
-            if " · " not in form and (known := self.whole.get(form) or next(self._matches(form), None)):
-                return known
-        if text.endswith(".") and not text.endswith("..") and (known := self.phrase(text[:-1])) != text[:-1]:
-            return f"{known}。"
-        for english, theirs in _SEPARATORS.items():
-            if len(parts := text.split(english)) > 1:
-                translated = list(map(self.phrase if english == " · " else self._value, parts))
-                if translated != parts and (english != " and " or not _TWO_WORDS.search("".join(translated))):
-                    return theirs.join(translated)
-        return text
 
-    def _value(self, text: str, *, is_word: bool = False) -> str:
-        """One word may be a name in the learner's code, so it is translated only where the catalog says `{0:word}`."""
-        if is_word or " " in text.strip():
-            return re.sub(r"\S.*\S", lambda inner: self.line(inner[0]), text)
-        return text
+def _filled(template: Message, fields: Mapping[_Field, str]) -> str:
+    return _translated(_pieces(template.translation(), fields))
 
-    def _matches(self, text: str) -> Iterator[str]:
-        for pieces, theirs in self.templates:
-            if not (
-                text.startswith(pieces[0])
-                and text.endswith(pieces[-1])
-                and all(each in text for each in pieces)
-            ):
-                continue
-            if not (found := re.fullmatch("(.*?)".join(map(re.escape, pieces)), text)):
-                continue
-            if (
-                pieces[1:] == [""]
-                and pieces[0].strip().islower()
-                and pieces[0].count(" ") == 1
-                and not found[1].lstrip("(")[:1].isdigit()
-            ):
-                continue  # "block {0}" is for "block 3", and not for "block table".
-            filled = "".join(
-                literal + (self._value(found[int(field) + 1], is_word=bool(kind)) if field else "")
-                for literal, field, kind, _ in string.Formatter().parse(theirs)
-            )
-            # A short template, such as "{0} of {1}", also matches sentences that are not ours.
-            if len("".join(pieces).split()) > 3 or pieces[0].endswith(": ") or not _TWO_WORDS.search(filled):
-                yield filled
+
+def _translated(pieces: Iterable[str]) -> str:
+    return _SEAM.sub("", "\0".join(map(translate, pieces)))
+
+
+def _gettext(text: str) -> str:
+    return _catalog(current()).gettext(text)
+
+
+def _ngettext(one: str, many: str, count: int) -> str:
+    return _catalog(current()).ngettext(one, many, count)
 
 
 @functools.cache
-def _translator(language: str) -> _Translator | None:
-    from babel.messages import pofile
+def _catalog(language: str) -> gettext.NullTranslations:
+    if language == ENGLISH or not (path := catalog_path("messages", language[:2])).exists():
+        return _NO_CATALOG
+    from babel.messages import mofile, pofile
 
-    if not (path := catalog_path("messages", language[:2])).exists():
-        return None
     with path.open("rb") as file:
-        entries = {str(entry.id): str(entry.string) for entry in pofile.read_po(file) if not entry.fuzzy}
-    return _Translator(
-        {english: theirs for english, theirs in entries.items() if english and theirs not in ("", english)}
-    )
+        mofile.write_mo(compiled := io.BytesIO(), pofile.read_po(file, locale=language[:2]))
+    return gettext.GNUTranslations(io.BytesIO(compiled.getvalue()))

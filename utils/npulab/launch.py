@@ -1,12 +1,17 @@
 """One launch of a Triton kernel, described the same way on every back end."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from npulab.errors import Explained, KernelError
-from npulab.location import Location
+from npulab.language import join, tr
 from npulab.mlir.origins import Origins
+from npulab.usercode.location import Location
+
+BLOCKIFY = "--enable-auto-blockify-loop"
+"""The compiler's flag for TRITON_ALL_BLOCKS_PARALLEL: each core loops over its share of a grid of any size."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class KernelIR:
     """Where the result of a `tl.advance` was thrown away. The optimised IR no longer shows it."""
     zero_filled: tuple[Location, ...] = ()
     """The loads that name no padding value, and that this version of Triton-Ascend pads with zeros."""
+    signature: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Triton's type of each run-time argument, such as `*fp32` or `i8`."""
 
 
 @dataclass(frozen=True)
@@ -69,10 +76,30 @@ class Launch:
         except Explained:
             raise
         except Exception as error:  # Triton's own, which would pass for a fault of the launch as it is.
-            raise KernelError("compile", f"{self.name} does not compile with {changed}: {error}") from None
+            message = tr("{name} does not compile with {changed}: {error}")
+            raise KernelError(
+                "compile", message.format(name=self.name, changed=changed, error=str(error))
+            ) from None
 
 
-def require_launches(launches: object, name: str, kind: str = "kernel", advice: str = "") -> None:
+class OwnFault(KernelError):
+    """An exception in npulab's own code. Its kind is `unchecked`."""
+
+
+@contextmanager
+def own_stage() -> Iterator[None]:
+    """No unexplained error in the block is the kernel's fault."""
+    try:
+        yield
+    except Explained:
+        raise
+    except Exception as error:
+        message = tr("This is a fault in npulab, and not in your kernel: {type}: {error}")
+        raise OwnFault("unchecked", message.format(type=type(error).__name__, error=str(error))) from error
+
+
+def require_launches(launches: object, name: str, kind: str = "", advice: str = "") -> None:
     """Raises `no-kernel` if `launches`, which were recorded while the function `name` ran, is empty."""
     if not launches:
-        raise KernelError("no-kernel", f"{name} launched no {kind}. {advice}".strip())
+        problem = tr("{name} launched no {kind}.").format(name=name, kind=kind or tr("kernel"))
+        raise KernelError("no-kernel", join(" ", [problem, advice]))

@@ -1,4 +1,4 @@
-"""Every version and chip that the course supports. docs/install.md gives the sources.
+"""The versions that set-up installs. docs/npu-hosts.md gives the sources.
 
 Set-up reads this file before anything is installed, so it imports only the standard library.
 """
@@ -6,6 +6,7 @@ Set-up reads this file before anything is installed, so it imports only the stan
 from __future__ import annotations
 
 from dataclasses import dataclass
+from importlib import metadata
 
 MINIMUM_PYTHON = (3, 11)
 
@@ -26,8 +27,6 @@ PYPTO = "0.2.0"
 """The release that computes values without an NPU, and runs the cost model."""
 PYPTO_PYTHON = (3, 12)
 """The newest Python that this release has a wheel for."""
-DEVICE_PYPTOS = ("0.2.0", "0.2.1")
-"""The releases whose `pypto.frontend.jit` takes the lessons' kernels."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,6 @@ class Stack:
     cann: str
     torch_npu: str
     triton_ascend: str
-    pypto: str
     compiler: str
     """The release of ascendnpu-ir that we check with, in place of the one inside CANN."""
 
@@ -47,17 +45,15 @@ class Stack:
 
 
 STACKS = (
-    Stack(cann="8.5", torch_npu="2.7.1.post2", triton_ascend="3.2.0", pypto="0.1.2", compiler="1.0.0"),
-    Stack(cann="9.0", torch_npu="2.10.0", triton_ascend="3.2.1", pypto="0.2.0", compiler="1.2.0"),
-    Stack(cann="9.1", torch_npu="2.10.0.post4", triton_ascend="3.2.2", pypto="0.2.1", compiler="1.2.0"),
+    Stack(cann="8.5", torch_npu="2.7.1.post2", triton_ascend="3.2.0", compiler="1.0.0"),
+    Stack(cann="9.0", torch_npu="2.10.0", triton_ascend="3.2.1", compiler="1.2.0"),
+    Stack(cann="9.1", torch_npu="2.10.0.post4", triton_ascend="3.2.2", compiler="1.2.0"),
+    Stack(cann="9.2", torch_npu="2.10.0.post7", triton_ascend="3.6.0", compiler="1.2.0"),
 )
-FRONT_ENDS = tuple(stack.triton_ascend for stack in STACKS)
-"""The releases of Triton-Ascend whose private names the worker may use."""
+"""From old to new. A host's own packages are used whatever their versions; these are for a host that has none."""
 
-DEFAULT_CHIP = "Ascend910B3"
-DEFAULT_CUBE_CORES, DEFAULT_VECTOR_CORES = 20, 40
-CHIPS = (
-    *(f"Ascend910B{model}" for model in ("1", "2", "2C", "3", "4", "4-1")),
-    *(f"Ascend910_93{model}" for model in ("62", "72", "81", "82", "91", "92")),
-)
-"""The Atlas A2 (910B) and Atlas A3 (910_93) series."""
+
+def installed(package: str) -> str | None:
+    """The version that an import would find, without importing it."""
+    found = next(iter(metadata.distributions(name=package)), None)
+    return found.version if found else None

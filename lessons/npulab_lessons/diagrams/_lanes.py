@@ -5,10 +5,11 @@ from itertools import pairwise
 
 from matplotlib.patches import FancyBboxPatch
 
+from npulab.language import tr
 from npulab.views import style
 
 CUBE, MEMORY, VECTOR = range(3)
-_NAMES = ("Cube core", "Global\nmemory", "Vector\ncores")
+_NAMES = (tr("Cube core"), tr("Global\nmemory"), tr("Vector\ncores"))
 _FILLS = ("#F0D3E3", "#CDE6F7", "#BFE8DC")
 _WIDTH, _HEIGHT = 1.24, 0.6
 

@@ -2,6 +2,7 @@
 
 from matplotlib.patches import Patch, Polygon, Rectangle
 
+from npulab.language import tr
 from npulab.views import style
 
 TILES, TILE, WALKED = 6, 64, 4
@@ -27,13 +28,21 @@ def draw() -> bytes:
             "", (top + 0.4 * TILE, top + 0.65 * TILE), (0.3 * TILE, top + 0.65 * TILE), arrowprops=look
         )
         edges = range(0, tokens + 1, TILE)
-        axes.set(xticks=edges, yticks=edges, xlabel="key (token number)", ylabel="query (token number)")
-        picture.suptitle(f"One head's scores for {tokens} tokens, in tiles of {TILE} (a sketch)")
+        axes.set(
+            xticks=edges, yticks=edges, xlabel=tr("key (token number)"), ylabel=tr("query (token number)")
+        )
+        picture.suptitle(
+            tr("One head's scores for {tokens} tokens, in tiles of {tile} (a sketch)").format(
+                tokens=tokens, tile=TILE
+            )
+        )
         kinds = [
-            Patch(fc=VISIBLE, ec=style.GREY, label="below the diagonal: all visible"),
-            Patch(fc=style.ORANGE, ec=style.GREY, label="on the diagonal: half is masked"),
-            Patch(fc="white", ec=style.GREY, label="above it: never computed"),
-            Patch(fc="white", ec=style.INK, lw=2.5, label="one task: a tile of queries\nloops over the keys"),
+            Patch(fc=VISIBLE, ec=style.GREY, label=tr("below the diagonal: all visible")),
+            Patch(fc=style.ORANGE, ec=style.GREY, label=tr("on the diagonal: half is masked")),
+            Patch(fc="white", ec=style.GREY, label=tr("above it: never computed")),
+            Patch(
+                fc="white", ec=style.INK, lw=2.5, label=tr("one task: a tile of queries\nloops over the keys")
+            ),
         ]
         axes.legend(handles=kinds, loc="center left", bbox_to_anchor=(1.05, 0.5), labelspacing=1.2)
         return style.png(picture)

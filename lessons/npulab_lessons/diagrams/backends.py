@@ -3,12 +3,13 @@
 from matplotlib.axes import Axes
 from matplotlib.patches import FancyBboxPatch
 
+from npulab.language import tr
 from npulab.views import style
 
 ROUTES = {
-    "npu": ("Triton-Ascend and CANN\ncompile it", "an Ascend NPU runs it:\ntime is measured"),
-    "cuda": ("upstream Triton\ncompiles it", "an NVIDIA GPU runs it:\ntime is measured"),
-    "cpu": ("Triton-Ascend's first stage\ntranslates it", "npulab runs and checks\neach step"),
+    "npu": (tr("Triton-Ascend and CANN\ncompile it"), tr("an Ascend NPU runs it:\ntime is measured")),
+    "cuda": (tr("upstream Triton\ncompiles it"), tr("an NVIDIA GPU runs it:\ntime is measured")),
+    "cpu": (tr("Triton-Ascend's first stage\ntranslates it"), tr("npulab runs and checks\neach step")),
 }
 
 
@@ -18,8 +19,10 @@ def draw(active: str) -> bytes:
     with style.figure(8.6, 3.3) as picture:
         axes = picture.add_subplot(xlim=(0, 100), ylim=(-11, 30))
         axes.set_axis_off()
-        axes.set_title(f"This notebook is running on the {active} back end", weight="bold")
-        _step(axes, 1, 15, 14, "the kernel\nyou write", lit=True)
+        axes.set_title(
+            tr("This notebook is running on the {active} back end").format(active=active), weight="bold"
+        )
+        _step(axes, 1, 15, 14, tr("the kernel\nyou write"), lit=True)
         for middle, (name, (compiled, run)) in zip((25, 15, 5), ROUTES.items(), strict=True):
             lit = name == active
             for start, end in (
@@ -37,9 +40,9 @@ def draw(active: str) -> bytes:
             "", (39, -6), (8, 11.2), arrowprops={**arrow, "connectionstyle": "angle,angleA=90,angleB=0"}
         )
         axes.annotate("", (72, -6), (66, -6), arrowprops=arrow)
-        axes.text(22.5, -4.3, "on every back end", ha="center", va="center")
-        _step(axes, 39, -6, 27, "Huawei's compiler\ncompiles it", lit=True)
-        _step(axes, 72, -6, 27, "the timing model reads it:\ntime is simulated", lit=True)
+        axes.text(22.5, -4.3, tr("on every back end"), ha="center", va="center")
+        _step(axes, 39, -6, 27, tr("Huawei's compiler\ncompiles it"), lit=True)
+        _step(axes, 72, -6, 27, tr("the timing model reads it:\ntime is simulated"), lit=True)
         return style.png(picture)
 
 

@@ -2,17 +2,18 @@
 
 from matplotlib.patches import Rectangle
 
+from npulab.language import tr
 from npulab.views import style
 from npulab_lessons.diagrams._cells import blank, cell
 
 _SHAPE, _CORNER, _WINDOW = (8, 12), (3, 6), (2, 4)
 _ARGUMENTS = (
-    ("base", "the address of element 0", style.INK),
-    (f"shape={_SHAPE}", "the size of the whole matrix", style.INK),
-    (f"strides=({_SHAPE[1]}, 1)", "a step down, and a step across", style.INK),
-    (f"offsets={_CORNER}", "the window's first row and column", style.BLUE),
-    (f"block_shape={_WINDOW}", "the size of the window", style.BLUE),
-    ("order=(1, 0)", "the axes, smallest stride first", style.INK),
+    ("base", tr("the address of element 0"), style.INK),
+    (f"shape={_SHAPE}", tr("the size of the whole matrix"), style.INK),
+    (f"strides=({_SHAPE[1]}, 1)", tr("a step down, and a step across"), style.INK),
+    (f"offsets={_CORNER}", tr("the window's first row and column"), style.BLUE),
+    (f"block_shape={_WINDOW}", tr("the size of the window"), style.BLUE),
+    ("order=(1, 0)", tr("the axes, smallest stride first"), style.INK),
 )
 
 
@@ -22,7 +23,10 @@ def draw() -> bytes:
     with style.figure(8.6, 3.0) as picture:
         axes = picture.add_subplot()
         blank(
-            axes, 28, rows + 0.2, "A block pointer describes a whole matrix (grey) and a window on it (blue)"
+            axes,
+            28,
+            rows + 0.2,
+            tr("A block pointer describes a whole matrix (grey) and a window on it (blue)"),
         )
         for row in range(rows):
             for col in range(cols):

@@ -1,5 +1,6 @@
 """A page table, and the slots of the cache that three sequences use."""
 
+from npulab.language import tr
 from npulab.views import style
 from npulab_lessons.diagrams._cells import blank, cell
 from npulab_lessons.diagrams._numbers import label, row
@@ -12,17 +13,17 @@ _CACHE, _STEP = 10.5, 1.6  # The left edge of the cache, and the distance betwee
 def draw() -> bytes:
     with style.figure(8.6, 2.7) as picture:
         axes = picture.add_subplot()
-        title = (
-            f"Three sequences in pages of {_SLOTS} slots. A slot shows its token's position, or ? if unused."
-        )
+        title = tr(
+            "Three sequences in pages of {slots} slots. A slot shows its token's position, or ? if unused."
+        ).format(slots=_SLOTS)
         blank(axes, _CACHE + _PAGES * _STEP, 6.2, title)
-        label(axes, 3.5, 1.4, "lengths", "center")
-        label(axes, 6.5, 1.4, "page table", "center")
-        label(axes, _CACHE - 0.3, 0.5, "page", "right")
-        label(axes, _CACHE + _PAGES * _STEP / 2, 5.6, "the cache, for one KV head", "center")
+        label(axes, 3.5, 1.4, tr("lengths"), "center")
+        label(axes, 6.5, 1.4, tr("page table"), "center")
+        label(axes, _CACHE - 0.3, 0.5, tr("page"), "right")
+        label(axes, _CACHE + _PAGES * _STEP / 2, 5.6, tr("the cache, for one KV head"), "center")
         tokens: dict[tuple[int, int], tuple[str, str]] = {}
         for number, (length, pages, colour) in enumerate(_SEQUENCES):
-            label(axes, 2.7, 2.4 + number, f"sequence {number}", "right")
+            label(axes, 2.7, 2.4 + number, tr("sequence {number}").format(number=number), "right")
             row(axes, [length], 3, 1.9 + number, colour)
             row(axes, pages, 5, 1.9 + number, colour)
             tokens |= {(pages[at // _SLOTS], at % _SLOTS): (colour, str(at)) for at in range(length)}

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from npulab.language import tr
 from npulab.views import style
 from npulab_lessons.diagrams._cells import arrow, blank, cell
 from npulab_lessons.diagrams._numbers import label, number
@@ -18,9 +19,12 @@ def draw() -> bytes:
     with style.figure(8.6, 3.3) as picture:
         axes = picture.add_subplot()
         blank(
-            axes, 27, 9.5, "Top-2 routing of four tokens to four experts (computed; each colour is an expert)"
+            axes,
+            27,
+            9.5,
+            tr("Top-2 routing of four tokens to four experts (computed; each colour is an expert)"),
         )
-        for x, name in ((5.2, "scores of experts 0 to 3"), (10.8, "ids"), (14.1, "gates")):
+        for x, name in ((5.2, tr("scores of experts 0 to 3")), (10.8, "ids"), (14.1, tr("gates"))):
             label(axes, x, _FIRST - 0.5, name, "center")
         for (token, expert), score in np.ndenumerate(_SCORES):
             colour, strength = (_COLOURS[expert], 0.4) if expert in ids[token] else (style.GREY, 0.05)
@@ -31,11 +35,11 @@ def draw() -> bytes:
             top, colour = _FIRST + token, _COLOURS[expert]
             cell(axes, (9.6 + 1.2 * rank, top, 1.2, 1), colour, str(expert))
             cell(axes, (12.6 + 1.5 * rank, top, 1.5, 1), colour, f"{gates[token, rank]:.2f}")
-        for left, name in ((7.9, "top-2"), (16, "sort")):
+        for left, name in ((7.9, "top-2"), (16, tr("sort"))):
             arrow(axes, (left + 0.1, 5), (left + 1.6, 5))
             label(axes, left + 0.8, 4.5, name, "center")
 
-        label(axes, 19.5, 0.4, "rows, sorted by expert", "center")
+        label(axes, 19.5, 0.4, tr("rows, sorted by expert"), "center")
         for place, pair in enumerate(np.argsort(ids.ravel(), kind="stable")):
             cell(axes, (18, 1 + place, 3, 1), _COLOURS[ids.flat[pair]], f"token {pair // _TOP}")
         starts = [int((ids < expert).sum()) for expert in range(len(_COLOURS) + 1)]

@@ -2,6 +2,7 @@
 
 from matplotlib.axes import Axes
 
+from npulab.language import tr
 from npulab.views import style
 from npulab_lessons.diagrams._cells import arrow, blank, cell
 from npulab_lessons.diagrams._numbers import label
@@ -20,15 +21,19 @@ def _row(axes: Axes, left: float, top: float, colour: str, reads: range) -> None
 
 def draw() -> bytes:
     with style.figure(8.6, 2.7) as picture:
-        picture.suptitle(f"table[ids] for ids = {list(_IDS)}. Each numbered box is one read of the table.")
+        picture.suptitle(
+            tr("table[ids] for ids = {ids}. Each numbered box is one read of the table.").format(
+                ids=list(_IDS)
+            )
+        )
         titles = (
-            f"An address for each element: {len(_IDS) * _COLS} scalar reads",
-            f"An address for each row: {len(_IDS)} transfers",
+            tr("An address for each element: {count} scalar reads").format(count=len(_IDS) * _COLS),
+            tr("An address for each row: {count} transfers").format(count=len(_IDS)),
         )
         for axes, title, each in zip(picture.subplots(1, 2), titles, (_COLS, 1), strict=True):
             blank(axes, 16.4, 6.1, title)
-            label(axes, _TABLE + _COLS / 2, 5.5, "table, in global memory", "center")
-            label(axes, _OUT + _COLS / 2, 4.5, "the rows, in the UB", "center")
+            label(axes, _TABLE + _COLS / 2, 5.5, tr("table, in global memory"), "center")
+            label(axes, _OUT + _COLS / 2, 4.5, tr("the rows, in the UB"), "center")
             for row in range(_ROWS):
                 label(axes, _TABLE - 0.3, row + 0.45, str(row), "right")
                 if row not in _IDS:

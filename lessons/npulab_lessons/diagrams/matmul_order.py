@@ -3,6 +3,7 @@
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
+from npulab.language import tr
 from npulab.views import style
 
 DOWN, ACROSS, CORES, GROUP = 10, 20, 20, 8
@@ -10,11 +11,15 @@ DOWN, ACROSS, CORES, GROUP = 10, 20, 20, 8
 
 def draw() -> bytes:
     orders = {
-        "Row by row": [divmod(tile, ACROSS) for tile in range(CORES)],
-        f"In columns of {GROUP}": [(tile % GROUP, tile // GROUP) for tile in range(CORES)],
+        tr("Row by row"): [divmod(tile, ACROSS) for tile in range(CORES)],
+        tr("In columns of {group}").format(group=GROUP): [
+            (tile % GROUP, tile // GROUP) for tile in range(CORES)
+        ],
     }
     with style.figure(8.6, 3.2) as picture:
-        picture.suptitle(f"The first {CORES} tiles of a result, one for each cube core (a sketch)")
+        picture.suptitle(
+            tr("The first {cores} tiles of a result, one for each cube core (a sketch)").format(cores=CORES)
+        )
         for axes, (name, tiles) in zip(picture.subplots(1, 2), orders.items(), strict=True):
             _panel(axes, name, tiles)
         return style.png(picture)
@@ -35,5 +40,7 @@ def _panel(axes: Axes, name: str, tiles: list[tuple[int, int]]) -> None:
     axes.set(xlim=(-1.2, ACROSS + 0.2), ylim=(DOWN + 0.2, -1.2), aspect="equal")
     axes.set_axis_off()
     axes.set_title(
-        f"{name}: {len(rows) + len(cols)} bands are read\n{len(rows)} of a (at the left), {len(cols)} of b (on top)"
+        tr("{name}: {bands} bands are read\n{of_a} of a (at the left), {of_b} of b (on top)").format(
+            name=name, bands=len(rows) + len(cols), of_a=len(rows), of_b=len(cols)
+        )
     )

@@ -3,6 +3,7 @@
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
+from npulab.language import tr
 from npulab.views import style
 
 DOWN, ACROSS, STEPS = 3, 4, 4
@@ -14,7 +15,7 @@ def draw() -> bytes:
     with style.figure(8.6, 4.4) as picture:
         axes = picture.add_subplot(xlim=(-6.4, 11), ylim=(3.7, -5.1), aspect="equal")
         axes.set_axis_off()
-        axes.set_title("One tile of a @ b is the sum of the products along two bands (a sketch)")
+        axes.set_title(tr("One tile of a @ b is the sum of the products along two bands (a sketch)"))
         a_left, b_top = -STEPS - 0.5, -STEPS - 0.5
         _matrix(axes, a_left, 0, DOWN, STEPS)
         _matrix(axes, 0, b_top, STEPS, ACROSS)
@@ -25,9 +26,9 @@ def draw() -> bytes:
             _tile(axes, COL, b_top + step, style.RED if now else BAND_B, f"b{step}", now)
         _tile(axes, COL, ROW, style.GREEN, "total", True)
         for x, y, text in [
-            (a_left + STEPS / 2, 3.45, "a: M rows, K columns"),
-            (ACROSS / 2, 3.45, "result: M rows, N columns"),
-            (-2.4, b_top + STEPS / 2, "b: K rows, N columns"),
+            (a_left + STEPS / 2, 3.45, tr("a: M rows, K columns")),
+            (ACROSS / 2, 3.45, tr("result: M rows, N columns")),
+            (-2.4, b_top + STEPS / 2, tr("b: K rows, N columns")),
         ]:
             axes.text(x, y, text, ha="center", va="center", size=9)
         _steps(axes)
@@ -46,8 +47,8 @@ def _tile(axes: Axes, x: float, y: float, fill: str, label: str = "", dark: bool
 
 
 def _steps(axes: Axes) -> None:
-    lines = ["total = 0", *(f"total += a{step} @ b{step}" for step in range(STEPS)), "store total"]
+    lines = ["total = 0", *(f"total += a{step} @ b{step}" for step in range(STEPS)), tr("store total")]
     for number, line in enumerate(lines):
         now = number == STEP + 1
         axes.text(5, -2.6 + 0.7 * number, line, family=style.MONOSPACE, weight="bold" if now else "normal")
-    axes.text(5, 2.4, "Each iteration needs only the\nthree dark tiles in the core.", va="center")
+    axes.text(5, 2.4, tr("Each iteration needs only the\nthree dark tiles in the core."), va="center")

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from npulab.language import tr
 from npulab.views import style
 from npulab_lessons.diagrams._cells import blank, cell
 from npulab_lessons.diagrams._numbers import label, number
@@ -17,16 +18,19 @@ def draw() -> bytes:
     with style.figure(8.6, 2.9) as picture:
         axes = picture.add_subplot()
         blank(
-            axes, 22, 7, "Two tokens and two channels: multiply the codes, then apply the scales (computed)"
+            axes,
+            22,
+            7,
+            tr("Two tokens and two channels: multiply the codes, then apply the scales (computed)"),
         )
-        _table(axes, _X, 0, 1, style.BLUE, "x codes (int8)")
+        _table(axes, _X, 0, 1, style.BLUE, tr("x codes (int8)"))
         _table(axes, _W.T, 7, 0.5, style.ORANGE, "")
-        label(axes, 7 + _LANE, 0.1, "w codes, transposed (int8)", "center")
-        _table(axes, sums, 12.4, 1, style.GREY, "sums (int32, exact)")
-        _table(axes, sums, 0, 4.9, style.GREY, "sums")
-        _table(axes, _X_SCALES, 5.3, 4.9, style.BLUE, "a scale for each token")
-        _table(axes, _W_SCALES.T, 8.9, 5.4, style.ORANGE, "one for each channel")
-        _table(axes, sums * _X_SCALES * _W_SCALES.T, 14.2, 4.9, style.GREEN, "the result (float)")
+        label(axes, 7 + _LANE, 0.1, tr("w codes, transposed (int8)"), "center")
+        _table(axes, sums, 12.4, 1, style.GREY, tr("sums (int32, exact)"))
+        _table(axes, sums, 0, 4.9, style.GREY, tr("sums"))
+        _table(axes, _X_SCALES, 5.3, 4.9, style.BLUE, tr("a scale for each token"))
+        _table(axes, _W_SCALES.T, 8.9, 5.4, style.ORANGE, tr("one for each channel"))
+        _table(axes, sums * _X_SCALES * _W_SCALES.T, 14.2, 4.9, style.GREEN, tr("the result (float)"))
         for x, y, sign in (
             (6.05, 2, "@"),
             (11.4, 2, "="),
@@ -35,8 +39,8 @@ def draw() -> bytes:
             (13.25, 5.9, "="),
         ):
             axes.text(x, y, sign, ha="center", va="center", size=13)
-        label(axes, 18.4, 2, "on the cube core")
-        label(axes, 18.4, 5.9, "on the vector cores")
+        label(axes, 18.4, 2, tr("on the cube core"))
+        label(axes, 18.4, 5.9, tr("on the vector cores"))
         return style.png(picture)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from npulab.language import tr
 from npulab.views import style
 from npulab_lessons.diagrams._cells import arrow, blank
 from npulab_lessons.diagrams._numbers import label, row
@@ -15,7 +16,7 @@ def draw() -> bytes:
         left, right = picture.subplots(1, 2)
         _tree(left, "tl.sum(x, axis=0)", np.add, 0)
         _tree(right, "tl.max(x, axis=0)", np.maximum, -np.inf)
-        picture.suptitle("Six values in a block of eight")
+        picture.suptitle(tr("Six values in a block of eight"))
         return style.png(picture)
 
 
@@ -24,7 +25,7 @@ def _tree(axes: Axes, title: str, combine: np.ufunc, padding: float) -> None:
     values = np.array([*_DATA, *[padding] * (_BLOCK - len(_DATA))])
     row(axes, values[: len(_DATA)], 0, 0, style.BLUE)
     row(axes, values[len(_DATA) :], len(_DATA), 0, style.GREY, 0.15)
-    label(axes, 7, -0.4, "padding", "center")
+    label(axes, 7, -0.4, tr("padding"), "center")
     centres, top = np.arange(_BLOCK) + 0.5, 0.0
     while len(values) > 1:
         values, below = combine(values[::2], values[1::2]), (centres[::2] + centres[1::2]) / 2

@@ -2,6 +2,7 @@
 
 from matplotlib.patches import Arc
 
+from npulab.language import tr
 from npulab.views import style
 from npulab_lessons.diagrams._cells import blank, cell
 from npulab_lessons.diagrams._numbers import label
@@ -9,14 +10,14 @@ from npulab_lessons.diagrams._numbers import label
 _DIM = 8
 _COLOURS = (style.BLUE, style.ORANGE, style.GREEN, style.PURPLE)
 _LAYOUTS = {
-    "Half-split: a and b are two runs": [(pair, pair + _DIM // 2) for pair in range(_DIM // 2)],
-    "Interleaved: a and b alternate": [(2 * pair, 2 * pair + 1) for pair in range(_DIM // 2)],
+    tr("Half-split: a and b are two runs"): [(pair, pair + _DIM // 2) for pair in range(_DIM // 2)],
+    tr("Interleaved: a and b alternate"): [(2 * pair, 2 * pair + 1) for pair in range(_DIM // 2)],
 }
 
 
 def draw() -> bytes:
     with style.figure(8.6, 2.1) as picture:
-        picture.suptitle(f"The pairs in a head of {_DIM} elements")
+        picture.suptitle(tr("The pairs in a head of {dim} elements").format(dim=_DIM))
         for axes, (title, pairs) in zip(picture.subplots(1, 2), _LAYOUTS.items(), strict=True):
             blank(axes, _DIM + 0.6, 2.9, title)
             for pair, ((a, b), colour) in enumerate(zip(pairs, _COLOURS, strict=True)):

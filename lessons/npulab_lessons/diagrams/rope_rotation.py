@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.patches import Circle, Wedge
 
+from npulab.language import tr
 from npulab.views import style
 
 _FREQUENCY = 20  # Degrees for each position.
@@ -12,7 +13,9 @@ _POSITIONS = ((3, 1), (8, 6), (8, 1))
 def draw() -> bytes:
     with style.figure(8.6, 3.0) as picture:
         picture.suptitle(
-            f"The pair (1, 0) in a query and in a key, rotated by {_FREQUENCY}° for each position"
+            tr("The pair (1, 0) in a query and in a key, rotated by {frequency}° for each position").format(
+                frequency=_FREQUENCY
+            )
         )
         for axes, (query, key) in zip(picture.subplots(1, 3), _POSITIONS, strict=True):
             axes.set(xlim=(-1.9, 1.9), ylim=(-1.1, 1.45), aspect="equal")
@@ -30,5 +33,9 @@ def draw() -> bytes:
                 axes.annotate("", tuple(tip), (0, 0), arrowprops=look)
                 axes.text(*1.1 * tip, name, color=colour, ha="left" if tip[0] > 0 else "right")
             product = f"{tips[0] @ tips[1]:.2f}".replace("-", "−")
-            axes.set_title(f"positions {query} and {key}: distance {query - key}\ndot product {product}")
+            axes.set_title(
+                tr("positions {query} and {key}: distance {distance}\ndot product {product}").format(
+                    query=query, key=key, distance=query - key, product=product
+                )
+            )
         return style.png(picture)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from npulab.language import tr
 from npulab.views import style
 from npulab_lessons.diagrams._cells import arrow, blank
 from npulab_lessons.diagrams._numbers import row
@@ -17,7 +18,7 @@ _SCANS = (
 def draw() -> bytes:
     with style.figure(8.6, 2.1) as picture:
         first, *others = picture.subplots(1, 4)
-        blank(first, 4.8, 3.6, "the tile")
+        blank(first, 4.8, 3.6, tr("the tile"))
         for line, values in enumerate(_TILE):
             row(first, values, 0, line, style.BLUE)
         for axes, (title, results, start, end) in zip(others, _SCANS, strict=True):
@@ -25,5 +26,5 @@ def draw() -> bytes:
             for (line, col), value in np.ndenumerate(results):
                 row(axes, [value], col, line, style.GREEN, 0.55 if value == _TILE[line, col] else 0.1)
             arrow(axes, start, end)
-        picture.suptitle("A running maximum, three ways. Each darker value is a new maximum.")
+        picture.suptitle(tr("A running maximum, three ways. Each darker value is a new maximum."))
         return style.png(picture)

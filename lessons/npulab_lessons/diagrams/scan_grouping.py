@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
+from npulab.language import tr
 from npulab.views import style
 from npulab_lessons.diagrams._cells import arrow, blank, cell
 from npulab_lessons.diagrams._numbers import number
@@ -14,9 +15,9 @@ _LEAVES, _WIDTH, _LEVEL = 4, 1.5, 1.6
 def draw() -> bytes:
     with style.figure(8.6, 2.7) as picture:
         left, right = picture.subplots(1, 2)
-        _tree(left, "Left to right: three steps", [(0, 1), (4, 2), (5, 3)])
-        _tree(right, "In pairs: two steps, and a different result", [(0, 1), (2, 3), (4, 5)])
-        picture.suptitle("Combining 1, 1, 1, 1 with 0.9 × a + b")
+        _tree(left, tr("Left to right: three steps"), [(0, 1), (4, 2), (5, 3)])
+        _tree(right, tr("In pairs: two steps, and a different result"), [(0, 1), (2, 3), (4, 5)])
+        picture.suptitle(tr("Combining 1, 1, 1, 1 with 0.9 × a + b"))
         return style.png(picture)
 
 

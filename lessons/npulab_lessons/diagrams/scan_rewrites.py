@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from npulab.language import tr
 from npulab.views import style
 from npulab_lessons.diagrams._cells import arrow, blank, cell
 
@@ -15,7 +16,7 @@ def draw() -> bytes:
         _transposed(transposed)
         _doubled(doubled)
         _by_dot(cube)
-        picture.suptitle("The running sum of 3, 1, 4, 1 is 3, 4, 8, 9")
+        picture.suptitle(tr("The running sum of 3, 1, 4, 1 is 3, 4, 8, 9"))
         return style.png(picture)
 
 
@@ -28,7 +29,7 @@ def _grid(
 
 
 def _transposed(axes: Axes) -> None:
-    blank(axes, 8.4, 7.3, "Transpose the tile")
+    blank(axes, 8.4, 7.3, tr("Transpose the tile"))
     ours = np.arange(len(_ROWS)) == 0
     _grid(axes, _ROWS.T, 0, 0.5, style.BLUE, ours)
     _grid(axes, _ROWS.T.cumsum(axis=0), 4.6, 0.5, style.GREEN, ours)
@@ -37,34 +38,34 @@ def _transposed(axes: Axes) -> None:
     axes.text(
         0,
         5.6,
-        "Each row has become a column.\nOne step adds a whole line\nto the line below.",
+        tr("Each row has become a column.\nOne step adds a whole line\nto the line below."),
         va="top",
         size=9,
     )
 
 
 def _doubled(axes: Axes) -> None:
-    blank(axes, 7.4, 7.3, "Double the distance")
+    blank(axes, 7.4, 7.3, tr("Double the distance"))
     sums = _ROWS[:1]
     _grid(axes, sums, 0, 0, style.BLUE, True)
     for step, distance in enumerate((1, 2)):
         sums = sums + np.pad(sums, ((0, 0), (distance, 0)))[:, :-distance]
         top = 2.1 * (step + 1)
         _grid(axes, sums, 0, top, style.GREEN, np.arange(4) < 2 * distance)
-        axes.text(4.2, top - 0.55, f"distance {distance}", va="center", size=9)
+        axes.text(4.2, top - 0.55, tr("distance {distance}").format(distance=distance), va="center", size=9)
         for lane in range(distance, 4):
             arrow(axes, (lane - distance + 0.5, top - 1.1), (lane + 0.5, top))
     axes.text(
         0,
         5.6,
-        "Every lane adds a neighbour.\nThe finished part (dark)\ndoubles at each step.",
+        tr("Every lane adds a neighbour.\nThe finished part (dark)\ndoubles at each step."),
         va="top",
         size=9,
     )
 
 
 def _by_dot(axes: Axes) -> None:
-    blank(axes, 8.4, 7.3, "Use the cube unit")
+    blank(axes, 8.4, 7.3, tr("Use the cube unit"))
     ones = np.triu(np.ones((4, 4), dtype=int))
     _grid(axes, _ROWS[:1], 0, 4.2, style.BLUE, True)
     _grid(axes, ones, 4.2, 0, style.PURPLE, ones == 1)
@@ -72,7 +73,7 @@ def _by_dot(axes: Axes) -> None:
     axes.text(
         0,
         5.6,
-        "The row (left) times a triangle\nof ones (above) gives\nall the sums at once.",
+        tr("The row (left) times a triangle\nof ones (above) gives\nall the sums at once."),
         va="top",
         size=9,
     )

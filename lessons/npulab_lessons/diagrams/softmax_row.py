@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from npulab.language import tr
 from npulab.views import style
 from npulab_lessons.diagrams._cells import arrow, blank, cell
 
@@ -14,17 +15,19 @@ _RIGHT = _LEFT + _LANE * len(_SCORES)
 def draw() -> bytes:
     with style.figure(8.6, 3.2) as picture:
         plain, stable = picture.subplots(1, 2)
-        blank(plain, 10, 6.3, "The plain formula")
+        blank(plain, 10, 6.3, tr("The plain formula"))
         _tile(plain, 0, "x", _SCORES, style.BLUE)
         _finish(plain, _SCORES, came_from=0)
 
-        blank(stable, 10, 6.3, "With the maximum subtracted")
+        blank(stable, 10, 6.3, tr("With the maximum subtracted"))
         _tile(stable, 0, "x", _SCORES, style.BLUE)
-        _reduce(stable, 0, f"max {_SCORES.max():g}")
+        _reduce(stable, 0, tr("max {max:g}").format(max=_SCORES.max()))
         shifted = _SCORES - _SCORES.max()
         _tile(stable, 1, "x − max", shifted, style.BLUE)
         _finish(stable, shifted, came_from=1)
-        picture.suptitle("A row of three scores in a tile of four lanes (computed; the grey lane is padding)")
+        picture.suptitle(
+            tr("A row of three scores in a tile of four lanes (computed; the grey lane is padding)")
+        )
         return style.png(picture)
 
 
@@ -32,7 +35,7 @@ def _finish(axes: Axes, scores: np.ndarray, came_from: int) -> None:
     weights, middle = np.exp(scores), (_LEFT + _RIGHT) / 2
     arrow(axes, (middle, came_from * _STEP + 1), (middle, 2 * _STEP))
     _tile(axes, 2, "exp", weights, style.BLUE)
-    _reduce(axes, 2, f"sum {weights.sum():.3g}")
+    _reduce(axes, 2, tr("sum {sum:.3g}").format(sum=weights.sum()))
     _tile(axes, 3, "exp / sum", weights / weights.sum(), style.GREEN)
 
 
@@ -50,5 +53,5 @@ def _reduce(axes: Axes, level: int, text: str) -> None:
     arrow(axes, (_RIGHT, top + 0.5), (_RIGHT + 1.2, top + 0.5))
     cell(axes, (_RIGHT + 1.2, top, 1.9, 1), style.ORANGE, text)
     arrow(axes, (_RIGHT + 1.6, top + 1), (_RIGHT, top + _STEP + 0.5))
-    axes.text(_RIGHT + 0.6, top + 0.3, "reduce", ha="center", size=7.5)
-    axes.text(_RIGHT + 1, top + 1.9, "broadcast", size=7.5)
+    axes.text(_RIGHT + 0.6, top + 0.3, tr("reduce"), ha="center", size=7.5)
+    axes.text(_RIGHT + 1, top + 1.9, tr("broadcast"), size=7.5)

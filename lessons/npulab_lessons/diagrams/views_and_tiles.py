@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from matplotlib.axes import Axes
 from matplotlib.patches import ConnectionPatch, Patch, Rectangle
 
+from npulab.language import plural, tr
 from npulab.views import style
 
 Size = tuple[int, int]
@@ -21,26 +22,34 @@ def draw(shape: Size = (16, 16), view: Size = (8, 8), tile: Size = (8, 8)) -> by
         for (top, left), valid in views:
             last = (top, left) == views[-1][0]
             _box(whole, (top, left), view, valid, style.ORANGE if last else style.BLUE)
-            label = f"at [{top}, {left}]" + (f"\nvalid {_times(valid)}" if valid != view else "")
+            label = tr("at [{top}, {left}]").format(top=top, left=left) + (
+                "\n" + tr("valid {shape}").format(shape=_times(valid)) if valid != view else ""
+            )
             _label(whole, (top, left), valid, label)
         _frame(whole, shape, (views[-1][0][0] + view[0], views[-1][0][1] + view[1]))
-        whole.set_title(f"Your loops cut a {_times(shape)} tensor into {len(views)} views of {_times(view)}")
+        whole.set_title(
+            tr("Your loops cut a {shape} tensor into {count} views of {view}").format(
+                shape=_times(shape), count=len(views), view=_times(view)
+            )
+        )
 
         (top, left), valid = views[-1]
         tiles = list(_pieces(view, tile))
         for number, (corner, size) in enumerate(tiles):
             inside = (max(0, min(size[0], valid[0] - corner[0])), max(0, min(size[1], valid[1] - corner[1])))
             _box(part, corner, size, inside, style.ORANGE)
-            _label(part, corner, size, f"tile {number}")
+            _label(part, corner, size, tr("tile {number}").format(number=number))
         _frame(part, valid, view)
-        count = f"{len(tiles)} tiles" if len(tiles) > 1 else "1 tile"
-        part.set_title(f"PyPTO cuts each view into {count} of {_times(tile)}")
+        count = plural("{count} tile", "{count} tiles", len(tiles))
+        part.set_title(
+            tr("PyPTO cuts each view into {count} of {shape}").format(count=count, shape=_times(tile))
+        )
 
         ends = ((left + view[1], top + view[0] / 2), (-0.15 * view[1], view[0] / 2))
         figure.add_artist(ConnectionPatch(*ends, whole.transData, part.transData, arrowstyle="-|>"))
         if valid != view:
             outside = Patch(
-                fc="white", ec=style.GREY, hatch="///", label="past the edge: not read or written"
+                fc="white", ec=style.GREY, hatch="///", label=tr("past the edge: not read or written")
             )
             figure.legend(handles=[outside], loc="outside lower center")
         return style.png(figure)
@@ -72,7 +81,7 @@ def _label(axes: Axes, corner: Size, size: Size, text: str) -> None:
 def _frame(axes: Axes, data: Size, extent: Size) -> None:
     axes.hlines(range(data[0]), 0, data[1], color="white", lw=0.5)
     axes.vlines(range(data[1]), 0, data[0], color="white", lw=0.5)
-    axes.set(xlim=(0, extent[1]), ylim=(extent[0], 0), aspect="equal", xlabel="column", ylabel="row")
+    axes.set(xlim=(0, extent[1]), ylim=(extent[0], 0), aspect="equal", xlabel=tr("column"), ylabel=tr("row"))
     axes.set(xticks=sorted({0, data[1], extent[1]}), yticks=sorted({0, data[0], extent[0]}))
 
 

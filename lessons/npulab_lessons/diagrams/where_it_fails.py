@@ -1,32 +1,33 @@
 """The four places where a mistake can show, with what tells of it at each."""
 
+from npulab.language import tr
 from npulab.views import style
 from npulab_lessons.diagrams._cells import arrow, blank, cell
 
 _STAGES = (
     (
-        "Triton reads\nyour Python",
+        tr("Triton reads\nyour Python"),
         style.SKY,
-        "a typo, a wrong type,\na failed static_assert",
-        "An error names\nthe line.",
+        tr("a typo, a wrong type,\na failed static_assert"),
+        tr("An error names\nthe line."),
     ),
     (
-        "Huawei's compiler\ncompiles for the core",
+        tr("Huawei's compiler\ncompiles for the core"),
         style.GREEN,
-        "UB overflow, a dtype\nthat Ascend lacks",
-        "An error, often\nwith no line.",
+        tr("UB overflow, a dtype\nthat Ascend lacks"),
+        tr("An error, often\nwith no line."),
     ),
     (
-        "The programs\nrun",
+        tr("The programs\nrun"),
         style.ORANGE,
-        "out of bounds, a race,\nundefined lanes",
-        "A device rarely\nreports an error.",
+        tr("out of bounds, a race,\nundefined lanes"),
+        tr("A device rarely\nreports an error."),
     ),
     (
-        "You use\nthe result",
+        tr("You use\nthe result"),
         style.PURPLE,
-        "wrong arithmetic,\nunwritten elements",
-        "No error,\nunless you compare.",
+        tr("wrong arithmetic,\nunwritten elements"),
+        tr("No error,\nunless you compare."),
     ),
 )
 
@@ -34,7 +35,7 @@ _STAGES = (
 def draw() -> bytes:
     with style.figure(8.6, 2.3) as picture:
         axes = picture.subplots()
-        blank(axes, 24, 7, "The later a bug appears, the less information you get (a sketch)")
+        blank(axes, 24, 7, tr("The later a bug appears, the less information you get (a sketch)"))
         for number, (stage, colour, mistakes, told) in enumerate(_STAGES):
             left = 6.1 * number
             cell(axes, (left, 0.2, 5.2, 2.2), colour, stage)

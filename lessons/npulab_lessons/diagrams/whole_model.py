@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
+from npulab.language import tr
 from npulab.views import style
 from npulab_lessons.diagrams._cells import arrow, blank, cell
 
@@ -16,14 +17,14 @@ _COLOURS = {
 }
 _LEFT, _PITCH, _WIDTH, _HEIGHT = 1.6, 3.6, 2.9, 1.3
 _MODEL = (
-    "look up\nthe token ids",
-    "30 layers",
+    tr("look up\nthe token ids"),
+    tr("30 layers"),
     "rms_norm",
-    "linear\nwith the table",
-    "largest of\n49,152 logits",
+    tr("linear\nwith the table"),
+    tr("largest of\n49,152 logits"),
 )
-_ATTENTION = ("rms_norm", "linear\nq, k, v", "rope\nq, k", "attention", "linear\no", "add x")
-_FEED_FORWARD = ("rms_norm", "linear\ngate, up", "swiglu", "linear\ndown", "add x")
+_ATTENTION = ("rms_norm", "linear\nq, k, v", "rope\nq, k", "attention", "linear\no", tr("add x"))
+_FEED_FORWARD = ("rms_norm", tr("linear\ngate, up"), "swiglu", "linear\ndown", tr("add x"))
 
 
 def _middle(place: int) -> float:
@@ -54,14 +55,16 @@ def _half(axes: Axes, top: float, steps: Sequence[str], name: str) -> None:
 def draw() -> bytes:
     with style.figure(8.6, 4.4) as picture:
         whole, layer = picture.subplots(2, height_ratios=(1.8, 7.6))
-        blank(whole, 24, 1.7, "One step of the model")
-        _row(whole, 0.1, _MODEL, "ids", "next id")
-        blank(layer, 24, 7.5, "One layer. Each half has a residual connection.")
-        _half(layer, 1.3, _ATTENTION, "attention half")
-        cell(layer, (_LEFT + 2 * _PITCH, 3.3, _PITCH + _WIDTH, 0.9), style.GREY, "KV cache", strength=0.12)
+        blank(whole, 24, 1.7, tr("One step of the model"))
+        _row(whole, 0.1, _MODEL, "ids", tr("next id"))
+        blank(layer, 24, 7.5, tr("One layer. Each half has a residual connection."))
+        _half(layer, 1.3, _ATTENTION, tr("attention half"))
+        cell(
+            layer, (_LEFT + 2 * _PITCH, 3.3, _PITCH + _WIDTH, 0.9), style.GREY, tr("KV cache"), strength=0.12
+        )
         arrow(layer, (_middle(2), 1.3 + _HEIGHT), (_middle(2), 3.3))
         arrow(layer, (_middle(3), 3.3), (_middle(3), 1.3 + _HEIGHT))
-        layer.text(_middle(2) - 0.2, 2.95, "new k, v", ha="right", va="center", fontsize=8.5)
-        layer.text(_middle(3) + 0.2, 2.95, "all k, v", va="center", fontsize=8.5)
-        _half(layer, 5.8, _FEED_FORWARD, "feed-forward half")
+        layer.text(_middle(2) - 0.2, 2.95, tr("new k, v"), ha="right", va="center", fontsize=8.5)
+        layer.text(_middle(3) + 0.2, 2.95, tr("all k, v"), va="center", fontsize=8.5)
+        _half(layer, 5.8, _FEED_FORWARD, tr("feed-forward half"))
         return style.png(picture)

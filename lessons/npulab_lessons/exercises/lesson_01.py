@@ -7,9 +7,10 @@ import torch
 from npulab import backends
 from npulab.course.exercises.budgets import BytesMoved, Launches, Programs
 from npulab.course.exercises.spec import Case, Exercise
+from npulab.language import tr
 
 _GROUP = 1024
-_ONE_A_CORE = "Start at most lab.vector_cores programs, and let each loop over its blocks."
+_ONE_A_CORE = tr("Start at most lab.vector_cores programs, and let each loop over its blocks.")
 
 
 def _cores(*inputs: object) -> int:
@@ -18,20 +19,20 @@ def _cores(*inputs: object) -> int:
 
 def _lengths(block: int) -> dict[str, int]:
     return {
-        "one whole block": block,
-        "ragged": 2 * block + 37,
-        "one element": 1,
-        "more blocks than cores": block * (_cores() + 1) + 5,
+        tr("one whole block"): block,
+        tr("ragged"): 2 * block + 37,
+        tr("one element"): 1,
+        tr("more blocks than cores"): block * (_cores() + 1) + 5,
     }
 
 
 def _activations() -> Iterator[Case]:
-    yield Case("one whole block", torch.randn(1024))
-    yield Case("several whole blocks", torch.randn(3072))
-    yield Case("ragged", torch.randn(2500))
-    yield Case("one element", 1 + torch.rand(1))
-    yield Case("all negative", -1 - torch.rand(100))
-    yield Case("a matrix", torch.randn(33, 50))
+    yield Case(tr("one whole block"), torch.randn(1024))
+    yield Case(tr("several whole blocks"), torch.randn(3072))
+    yield Case(tr("ragged"), torch.randn(2500))
+    yield Case(tr("one element"), 1 + torch.rand(1))
+    yield Case(tr("all negative"), -1 - torch.rand(100))
+    yield Case(tr("a matrix"), torch.randn(33, 50))
 
 
 def _training_states() -> Iterator[Case]:
@@ -50,10 +51,10 @@ def _momentum_step(
 def _quantized_weights() -> Iterator[Case]:
     for name, n in _lengths(_GROUP).items():
         yield Case(name, torch.randint(-128, 128, (n,), dtype=torch.int8), 0.01 + torch.rand(-(-n // _GROUP)))
-    yield Case("all negative", torch.randint(-128, 0, (1500,), dtype=torch.int8), 0.01 + torch.rand(2))
+    yield Case(tr("all negative"), torch.randint(-128, 0, (1500,), dtype=torch.int8), 0.01 + torch.rand(2))
     # These scales lose most of their digits in float16, while the products do not.
     codes = torch.randint(64, 128, (1500,), dtype=torch.int8)
-    yield Case("scales too small for float16", codes, (16.4 + 0.2 * torch.rand(2)) * 2**-24)
+    yield Case(tr("scales too small for float16"), codes, (16.4 + 0.2 * torch.rand(2)) * 2**-24)
 
 
 def _dequantize(codes: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
@@ -64,27 +65,29 @@ EXERCISES = [
     Exercise("01-relu", "ReLU", torch.relu, _activations),
     Exercise(
         "01-momentum",
-        "an optimizer step in one kernel",
+        tr("an optimizer step in one kernel"),
         _momentum_step,
         _training_states,
         budgets=(
-            Launches(1, advice="One kernel can store to two outputs."),
+            Launches(1, advice=tr("One kernel can store to two outputs.")),
             BytesMoved(
                 lambda weight, *others: 5 * weight.nbytes,
-                advice="Load each input once. A tile that you have computed is still there after you store it.",
+                advice=tr(
+                    "Load each input once. A tile that you have computed is still there after you store it."
+                ),
             ),
         ),
     ),
     Exercise(
         "01-dequantize",
-        "unpack 8-bit weights",
+        tr("unpack 8-bit weights"),
         _dequantize,
         _quantized_weights,
         budgets=(
             Programs(_cores, advice=_ONE_A_CORE),
             BytesMoved(
                 lambda codes, scales: 3 * len(codes) + scales.nbytes,
-                advice="Make a block one group, and load its scale once, through a single pointer.",
+                advice=tr("Make a block one group, and load its scale once, through a single pointer."),
             ),
         ),
     ),

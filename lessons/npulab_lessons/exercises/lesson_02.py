@@ -9,20 +9,25 @@ from npulab.checking.lowering import is_misordered
 from npulab.course.exercises.budgets import Budget, BytesMoved, Evidence, Launches, Programs, Uses
 from npulab.course.exercises.spec import Case, Exercise
 from npulab.executor.ttir.launcher import module_of
-from npulab.tensors import copy_inputs
+from npulab.language import tr
+from npulab.pytorch.tensors import copy_inputs
 
-_BLOCK_POINTER = Uses("tt.make_tensor_ptr", "a block pointer", advice="Make it with tl.make_block_ptr.")
-_TALL = "several tiles down"
+_BLOCK_POINTER = Uses(
+    "tt.make_tensor_ptr", tr("a block pointer"), advice=tr("Make it with tl.make_block_ptr.")
+)
+_TALL = tr("several tiles down")
 
 
 class _Contiguous(Budget):
     """A transposed view of a plain copy has the right values too, and has rearranged nothing."""
 
-    needs_triton_ascend = False
-
     def missed(self, evidence: Evidence) -> str | None:
         result = evidence.fn(*copy_inputs(evidence.inputs))
-        return None if result.is_contiguous() else f"the result is not contiguous (strides {result.stride()})"
+        return (
+            None
+            if result.is_contiguous()
+            else tr("the result is not contiguous (strides {stride})").format(stride=result.stride())
+        )
 
 
 class _TruthfulOrder(Budget):
@@ -32,11 +37,13 @@ class _TruthfulOrder(Budget):
         for launch in evidence.inspection.launches:
             for op in module_of(launch).walk():
                 if is_misordered(op):
-                    return f"this block pointer's order does not agree with its strides:\n{op.quote()}"
+                    return tr("this block pointer's order does not agree with its strides:\n{quote}").format(
+                        quote=op.quote()
+                    )
         return None
 
 
-_ORDER = _TruthfulOrder(case="ragged", advice="Name the axis whose stride is 1 first in order.")
+_ORDER = _TruthfulOrder(case=tr("ragged"), advice=tr("Name the axis whose stride is 1 first in order."))
 
 
 def _cores(*inputs: object) -> int:
@@ -44,11 +51,11 @@ def _cores(*inputs: object) -> int:
 
 
 def _crops() -> Iterator[Case]:
-    yield Case("one tile from the corner", torch.randn(64, 96), 0, 0, 32, 32)
-    yield Case("whole tiles from the middle", torch.randn(100, 120), 5, 9, 64, 96)
-    yield Case("ragged", torch.randn(100, 120), 7, 3, 45, 70)
-    yield Case("up to the last row and column", torch.randn(50, 70), 11, 20, 39, 50)
-    yield Case("one element", torch.randn(4, 6), 2, 3, 1, 1)
+    yield Case(tr("one tile from the corner"), torch.randn(64, 96), 0, 0, 32, 32)
+    yield Case(tr("whole tiles from the middle"), torch.randn(100, 120), 5, 9, 64, 96)
+    yield Case(tr("ragged"), torch.randn(100, 120), 7, 3, 45, 70)
+    yield Case(tr("up to the last row and column"), torch.randn(50, 70), 11, 20, 39, 50)
+    yield Case(tr("one element"), torch.randn(4, 6), 2, 3, 1, 1)
 
 
 def _crop(x: torch.Tensor, top: int, left: int, height: int, width: int) -> torch.Tensor:
@@ -56,53 +63,57 @@ def _crop(x: torch.Tensor, top: int, left: int, height: int, width: int) -> torc
 
 
 def _layer_outputs() -> Iterator[Case]:
-    shapes = {"one tile": (32, 128), _TALL: (96, 256), "ragged": (70, 300), "one element": (1, 1)}
+    shapes = {tr("one tile"): (32, 128), _TALL: (96, 256), tr("ragged"): (70, 300), tr("one element"): (1, 1)}
     for name, (rows, cols) in shapes.items():
         yield Case(name, torch.randn(rows, cols), torch.randn(cols))
-    yield Case("a slice of a wider matrix", torch.randn(40, 200)[:, 10:150], torch.randn(140))
+    yield Case(tr("a slice of a wider matrix"), torch.randn(40, 200)[:, 10:150], torch.randn(140))
 
 
 def _images() -> Iterator[Case]:
-    yield Case("one image", torch.randn(1, 64, 128))
-    yield Case("several images", torch.randn(3, 64, 128))
-    yield Case("ragged", torch.randn(2, 70, 150))
-    yield Case("one element", torch.randn(1, 1, 1))
-    yield Case("more images than cores", torch.randn(_cores() + 3, 3, 50))
-    yield Case("a slice of a larger batch", torch.randn(6, 20, 100)[::2, 3:15, 5:90])
+    yield Case(tr("one image"), torch.randn(1, 64, 128))
+    yield Case(tr("several images"), torch.randn(3, 64, 128))
+    yield Case(tr("ragged"), torch.randn(2, 70, 150))
+    yield Case(tr("one element"), torch.randn(1, 1, 1))
+    yield Case(tr("more images than cores"), torch.randn(_cores() + 3, 3, 50))
+    yield Case(tr("a slice of a larger batch"), torch.randn(6, 20, 100)[::2, 3:15, 5:90])
 
 
 EXERCISES = [
-    Exercise("02-crop", "crop a picture", _crop, _crops, budgets=(_BLOCK_POINTER, _ORDER)),
+    Exercise("02-crop", tr("crop a picture"), _crop, _crops, budgets=(_BLOCK_POINTER, _ORDER)),
     Exercise(
         "02-add-bias",
-        "add a bias to every row",
+        tr("add a bias to every row"),
         torch.add,
         _layer_outputs,
         budgets=(
-            Uses("tt.advance", "tl.advance", case=_TALL, advice="Make the block pointers before the loop."),
+            Uses(
+                "tt.advance", "tl.advance", case=_TALL, advice=tr("Make the block pointers before the loop.")
+            ),
             _ORDER,
             BytesMoved(
                 lambda x, bias: 4 * (2 * x.numel() + bias.numel()),
-                advice="The bias is the same for every tile of a strip, so load it before the loop.",
+                advice=tr("The bias is the same for every tile of a strip, so load it before the loop."),
             ),
         ),
     ),
     Exercise(
         "02-channels-last",
-        "channels last",
+        tr("channels last"),
         lambda x: x.transpose(1, 2),
         _images,
         budgets=(
             Launches(
-                1, advice="Number the tiles of all the images together, and loop over them in the kernel."
+                1, advice=tr("Number the tiles of all the images together, and loop over them in the kernel.")
             ),
             Programs(
-                _cores, advice="Start at most lab.vector_cores programs, and let each loop over its tiles."
+                _cores,
+                advice=tr("Start at most lab.vector_cores programs, and let each loop over its tiles."),
             ),
             _BLOCK_POINTER,
             _ORDER,
             _Contiguous(
-                case="ragged", advice="Allocate the output in its final shape, and let the kernel transpose."
+                case=tr("ragged"),
+                advice=tr("Allocate the output in its final shape, and let the kernel transpose."),
             ),
         ),
     ),

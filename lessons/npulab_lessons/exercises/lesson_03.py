@@ -7,6 +7,7 @@ import torch
 from npulab import backends
 from npulab.course.exercises.budgets import Atomics, BytesMoved, NoScalarLoop
 from npulab.course.exercises.spec import Case, Exercise
+from npulab.language import tr
 
 
 def _cores() -> int:
@@ -14,23 +15,23 @@ def _cores() -> int:
 
 
 def _gradients() -> Iterator[Case]:
-    yield Case("one whole block", torch.randn(1024))
-    yield Case("several blocks, ragged", torch.randn(5003))
-    yield Case("one element", torch.randn(1))
-    yield Case("an all-negative matrix", -1 - torch.rand(37, 61))
+    yield Case(tr("one whole block"), torch.randn(1024))
+    yield Case(tr("several blocks, ragged"), torch.randn(5003))
+    yield Case(tr("one element"), torch.randn(1))
+    yield Case(tr("an all-negative matrix"), -1 - torch.rand(37, 61))
 
 
 def _ranges() -> Iterator[Case]:
-    yield Case("both signs", torch.randn(5003))
-    yield Case("all negative", -1 - torch.rand(3001))
-    yield Case("all positive", 1 + torch.rand(3001))
-    yield Case("one element", torch.randn(1))
-    yield Case("huge and positive", 1e38 * (1 + torch.rand(101)))
-    yield Case("huge and negative", -1e38 * (1 + torch.rand(101)))
+    yield Case(tr("both signs"), torch.randn(5003))
+    yield Case(tr("all negative"), -1 - torch.rand(3001))
+    yield Case(tr("all positive"), 1 + torch.rand(3001))
+    yield Case(tr("one element"), torch.randn(1))
+    yield Case(tr("huge and positive"), 1e38 * (1 + torch.rand(101)))
+    yield Case(tr("huge and negative"), -1e38 * (1 + torch.rand(101)))
     # Sorted, so that the first block and the last each hold one of the answers.
     rising = torch.randn(2 * _cores() * 2048 + 77).sort().values
-    yield Case("more blocks than programs, rising", rising)
-    yield Case("more blocks than programs, falling", rising.flip(0))
+    yield Case(tr("more blocks than programs, rising"), rising)
+    yield Case(tr("more blocks than programs, falling"), rising.flip(0))
 
 
 def _tokens(n: int, experts: int) -> tuple[torch.Tensor, torch.Tensor, int]:
@@ -38,12 +39,12 @@ def _tokens(n: int, experts: int) -> tuple[torch.Tensor, torch.Tensor, int]:
 
 
 def _routings() -> Iterator[Case]:
-    yield Case("16 experts", *_tokens(1001, 16))
-    yield Case("5 experts", *_tokens(1001, 5))
-    yield Case("one token, one expert", *_tokens(1, 1))
+    yield Case(tr("16 experts"), *_tokens(1001, 16))
+    yield Case(tr("5 experts"), *_tokens(1001, 5))
+    yield Case(tr("one token, one expert"), *_tokens(1, 1))
     ids, weights, experts = _tokens(301, 5)
-    yield Case("negative weights, all for the last expert", ids.fill_(4), -weights, experts)
-    yield Case("many tokens", *_tokens(_cores() * 1024 + 77, 5))
+    yield Case(tr("negative weights, all for the last expert"), ids.fill_(4), -weights, experts)
+    yield Case(tr("many tokens"), *_tokens(_cores() * 1024 + 77, 5))
 
 
 def _expert_load(ids: torch.Tensor, weights: torch.Tensor, experts: int) -> torch.Tensor:
@@ -53,42 +54,45 @@ def _expert_load(ids: torch.Tensor, weights: torch.Tensor, experts: int) -> torc
 EXERCISES = [
     Exercise(
         "03-sum-of-squares",
-        "the size of a gradient",
+        tr("the size of a gradient"),
         lambda x: (x * x).sum(),
         _gradients,
         budgets=(
             Atomics(
                 lambda x: -(-x.numel() // 1024),
-                advice="Reduce the block to one number with tl.sum, and add only that.",
+                advice=tr("Reduce the block to one number with tl.sum, and add only that."),
             ),
         ),
     ),
     Exercise(
         "03-min-max",
-        "minimum and maximum in one pass",
+        tr("minimum and maximum in one pass"),
         lambda x: (x.min(), x.max()),
         _ranges,
         budgets=(
             Atomics(
-                lambda x: 2 * _cores(), advice="Keep two accumulators, and issue the atomics after the loop."
+                lambda x: 2 * _cores(),
+                advice=tr("Keep two accumulators, and issue the atomics after the loop."),
             ),
             # Each program may move a few single numbers as well, such as its two atomics.
-            BytesMoved(lambda x: x.nbytes + 32 * _cores(), advice="Load each block once, and use it twice."),
+            BytesMoved(
+                lambda x: x.nbytes + 32 * _cores(), advice=tr("Load each block once, and use it twice.")
+            ),
         ),
         rtol=0,
         atol=0,
     ),
     Exercise(
         "03-expert-load",
-        "the load on each expert",
+        tr("the load on each expert"),
         _expert_load,
         _routings,
         budgets=(
             Atomics(
                 lambda ids, weights, experts: _cores() * experts,
-                advice="Keep a program's totals in an accumulator, and add them once, after the loop.",
+                advice=tr("Keep a program's totals in an accumulator, and add them once, after the loop."),
             ),
-            NoScalarLoop(advice="Compare the ids with all the bins at once, as histogram_kernel does."),
+            NoScalarLoop(advice=tr("Compare the ids with all the bins at once, as histogram_kernel does.")),
         ),
     ),
 ]

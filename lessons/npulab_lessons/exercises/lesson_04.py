@@ -7,27 +7,28 @@ import torch
 from npulab import backends
 from npulab.course.exercises.budgets import BytesMoved, Uses
 from npulab.course.exercises.spec import Case, Exercise
+from npulab.language import tr
 
 _BLOCK = 256
 """The block that the lesson's launchers use."""
 
 
 def _lengths() -> Iterator[Case]:
-    for name, n in {"a few sentences": 13, "one sentence": 1, "a whole block": 1024}.items():
+    for name, n in {tr("a few sentences"): 13, tr("one sentence"): 1, tr("a whole block"): 1024}.items():
         yield Case(name, torch.randint(1, 500, (n,), dtype=torch.int32))
-    yield Case("some empty sentences", torch.randint(0, 2, (301,), dtype=torch.int32))
-    yield Case("sums too large for float32", torch.randint(10**5, 10**6, (301,), dtype=torch.int32))
+    yield Case(tr("some empty sentences"), torch.randint(0, 2, (301,), dtype=torch.int32))
+    yield Case(tr("sums too large for float32"), torch.randint(10**5, 10**6, (301,), dtype=torch.int32))
 
 
 def _losses() -> Iterator[Case]:
-    yield Case("inside one block", torch.randn(3, 50))
-    yield Case("all positive", 1 + torch.rand(3, 50))
-    yield Case("one element", torch.randn(1, 1))
-    yield Case("several blocks, all negative", -1 - torch.rand(3, 3 * _BLOCK + 7))
-    yield Case("the lowest comes first", torch.randn(2, 3 * _BLOCK + 7).sort().values)
-    yield Case("always falling", torch.randn(2, 3 * _BLOCK + 7).sort(descending=True).values)
-    yield Case("more rows than programs", torch.randn(backends.active().vector_cores + 7, 50))
-    yield Case("huge losses", 1e38 * (1 + torch.rand(2, 50)))
+    yield Case(tr("inside one block"), torch.randn(3, 50))
+    yield Case(tr("all positive"), 1 + torch.rand(3, 50))
+    yield Case(tr("one element"), torch.randn(1, 1))
+    yield Case(tr("several blocks, all negative"), -1 - torch.rand(3, 3 * _BLOCK + 7))
+    yield Case(tr("the lowest comes first"), torch.randn(2, 3 * _BLOCK + 7).sort().values)
+    yield Case(tr("always falling"), torch.randn(2, 3 * _BLOCK + 7).sort(descending=True).values)
+    yield Case(tr("more rows than programs"), torch.randn(backends.active().vector_cores + 7, 50))
+    yield Case(tr("huge losses"), 1e38 * (1 + torch.rand(2, 50)))
 
 
 def _packed(n: int, share: float) -> tuple[torch.Tensor, torch.Tensor]:
@@ -36,15 +37,15 @@ def _packed(n: int, share: float) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def _sentences() -> Iterator[Case]:
-    yield Case("inside one block", *_packed(101, 0.2))
-    yield Case("one element", *_packed(1, 1))
+    yield Case(tr("inside one block"), *_packed(101, 0.2))
+    yield Case(tr("one element"), *_packed(1, 1))
     x, first = _packed(4 * _BLOCK + 7, 0.1)
     first[_BLOCK] = 0
-    yield Case("short sentences, several blocks", x, first)
+    yield Case(tr("short sentences, several blocks"), x, first)
     x, first = _packed(4 * _BLOCK + 7, 0)
-    yield Case("one long sentence, all negative", -x, first)
+    yield Case(tr("one long sentence, all negative"), -x, first)
     edges = torch.tensor([0, _BLOCK - 1, 2 * _BLOCK])
-    yield Case("sentences begin at the edges of blocks", x, first.index_fill(0, edges, 1))
+    yield Case(tr("sentences begin at the edges of blocks"), x, first.index_fill(0, edges, 1))
 
 
 def _restarting_sum(x: torch.Tensor, first: torch.Tensor) -> torch.Tensor:
@@ -55,18 +56,18 @@ def _restarting_sum(x: torch.Tensor, first: torch.Tensor) -> torch.Tensor:
 EXERCISES = [
     Exercise(
         "04-starts",
-        "where each sentence starts",
+        tr("where each sentence starts"),
         lambda lengths: lengths.cumsum(0, dtype=lengths.dtype) - lengths,
         _lengths,
     ),
     Exercise(
         "04-lowest-so-far",
-        "the lowest loss so far",
+        tr("the lowest loss so far"),
         lambda x: torch.cummin(x.cpu(), dim=1).values,
         _losses,
         budgets=(
             BytesMoved(
-                lambda x: 2 * x.nbytes, advice="Keep the carry in a variable, and load nothing twice."
+                lambda x: 2 * x.nbytes, advice=tr("Keep the carry in a variable, and load nothing twice.")
             ),
         ),
         rtol=0,
@@ -74,14 +75,14 @@ EXERCISES = [
     ),
     Exercise(
         "04-restarting-sum",
-        "a sum that starts again",
+        tr("a sum that starts again"),
         _restarting_sum,
         _sentences,
         budgets=(
-            Uses("tt.scan", "a scan", case="inside one block"),
+            Uses("tt.scan", tr("a scan"), case=tr("inside one block")),
             BytesMoved(
                 lambda x, first: 2 * x.nbytes + first.nbytes,
-                advice="Take the carry from the tile of results, and not from global memory.",
+                advice=tr("Take the carry from the tile of results, and not from global memory."),
             ),
         ),
     ),

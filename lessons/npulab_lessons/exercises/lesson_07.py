@@ -5,23 +5,24 @@ from collections.abc import Iterator
 import torch
 
 from npulab import backends
-from npulab.course.exercises.budgets import NoScalarLoop, SimulatedTime
+from npulab.course.exercises.budgets import NoScalarLoop, TimeToBeat
 from npulab.course.exercises.spec import Case, Exercise
+from npulab.language import tr
 
 
 def _labels() -> Iterator[Case]:
-    yield Case("ragged", torch.randint(-100, 300, (5001,)), 100)
-    yield Case("one element", torch.tensor([7]), 7)
-    yield Case("large ids, close together", torch.randint(150_000, 150_010, (3000,)), 150_005)
-    yield Case("all negative", torch.randint(-100, 0, (100,)), -50)
+    yield Case(tr("ragged"), torch.randint(-100, 300, (5001,)), 100)
+    yield Case(tr("one element"), torch.tensor([7]), 7)
+    yield Case(tr("large ids, close together"), torch.randint(150_000, 150_010, (3000,)), 150_005)
+    yield Case(tr("all negative"), torch.randint(-100, 0, (100,)), -50)
 
 
 def _shapes(widest: int) -> dict[str, tuple[int, int]]:
     return {
-        "ragged": (3, 50),
-        "one element": (1, 1),
-        "more rows than cores": (backends.active().vector_cores + 7, 50),
-        "the widest": (2, widest),
+        tr("ragged"): (3, 50),
+        tr("one element"): (1, 1),
+        tr("more rows than cores"): (backends.active().vector_cores + 7, 50),
+        tr("the widest"): (2, widest),
     }
 
 
@@ -33,57 +34,58 @@ def _orders() -> Iterator[Case]:
 def _rows() -> Iterator[Case]:
     for name, shape in _shapes(1024).items():
         yield Case(name, torch.randn(shape))
-    yield Case("all negative", -1 - torch.rand(3, 50))
-    yield Case("the largest comes first", torch.randn(2, 1024).sort(descending=True).values)
+    yield Case(tr("all negative"), -1 - torch.rand(3, 50))
+    yield Case(tr("the largest comes first"), torch.randn(2, 1024).sort(descending=True).values)
 
 
 def _probabilities() -> Iterator[Case]:
-    shapes = _shapes(64) | {"more tiles than cores": (128 * backends.active().vector_cores + 5, 24)}
+    shapes = _shapes(64) | {tr("more tiles than cores"): (128 * backends.active().vector_cores + 5, 24)}
     for name, shape in shapes.items():
         yield Case(name, 1 - 0.1 * torch.rand(shape))
-    yield Case("some zeros", torch.rand(70, 50) * (torch.rand(70, 50) > 0.1))
+    yield Case(tr("some zeros"), torch.rand(70, 50) * (torch.rand(70, 50) > 0.1))
 
 
 EXERCISES = [
     Exercise(
         "07-loss-mask",
-        "a mask for the loss",
+        tr("a mask for the loss"),
         lambda labels, first: (labels >= first).float(),
         _labels,
         budgets=(
-            NoScalarLoop(advice="The vector unit cannot compare int64."),
+            NoScalarLoop(advice=tr("The vector unit cannot compare int64.")),
             NoScalarLoop(
-                compiler="1.0.0", advice="This version cannot compare int32 on the vector unit either."
+                compiler="1.0.0", advice=tr("This version cannot compare int32 on the vector unit either.")
             ),
         ),
     ),
     Exercise(
         "07-reorder",
-        "reorder the columns",
+        tr("reorder the columns"),
         lambda x, order: x[:, order],
         _orders,
-        budgets=(NoScalarLoop(advice="Load each row in its original order, and reorder it with tl.gather."),),
+        budgets=(
+            NoScalarLoop(advice=tr("Load each row in its original order, and reorder it with tl.gather.")),
+        ),
     ),
     Exercise(
         "07-running-max",
-        "a running maximum",
+        tr("a running maximum"),
         lambda x: torch.cummax(x, dim=1).values,
         _rows,
-        budgets=(NoScalarLoop(advice="Build the scan from tl.gather, doubling the distance at each step."),),
+        budgets=(
+            NoScalarLoop(advice=tr("Build the scan from tl.gather, doubling the distance at each step.")),
+        ),
     ),
     Exercise(
         "07-running-product",
-        "a running product, and a time to beat",
+        tr("a running product, and a time to beat"),
         lambda x: torch.cumprod(x, dim=1),
         _probabilities,
-        budgets=(
-            NoScalarLoop(advice="A scan along the last axis is a scalar loop. Transpose the tile."),
-            SimulatedTime(
-                650,
-                lambda: (torch.empty(2**20, 64),),
-                case="more tiles than cores",
-                advice="Transpose a tile that has enough rows to fill the vector unit.",
-            ),
+        budgets=[NoScalarLoop(advice=tr("A scan along the last axis is a scalar loop. Transpose the tile."))],
+        timed=TimeToBeat(
+            650,
+            lambda: (torch.empty(2**20, 64).uniform_(0.9, 1),),
+            tr("Transpose a tile that has enough rows to fill the vector unit."),
         ),
     ),
 ]

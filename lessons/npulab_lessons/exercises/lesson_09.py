@@ -6,26 +6,27 @@ import torch
 
 from npulab.course.exercises.budgets import Cycles
 from npulab.course.exercises.spec import Case, Exercise
+from npulab.language import tr
 
-_TIMED = "the size in the task"
+_TIMED = tr("the size in the task")
 
 
 def _pairs() -> Iterator[Case]:
-    for name, shape in {"ragged": (37, 300), "one element": (1, 1), _TIMED: (96, 4096)}.items():
+    for name, shape in {tr("ragged"): (37, 300), tr("one element"): (1, 1), _TIMED: (96, 4096)}.items():
         yield Case(name, torch.randn(shape), torch.randn(shape))
 
 
 def _batches() -> Iterator[Case]:
-    yield Case("a ragged last band", torch.randn(100, 64))
-    yield Case("whole bands", torch.randn(64, 64))
-    yield Case("one row", torch.randn(1, 64))
-    yield Case("all negative", -1 - torch.rand(45, 64))
+    yield Case(tr("a ragged last band"), torch.randn(100, 64))
+    yield Case(tr("whole bands"), torch.randn(64, 64))
+    yield Case(tr("one row"), torch.randn(1, 64))
+    yield Case(tr("all negative"), -1 - torch.rand(45, 64))
 
 
 def _factors() -> Iterator[Case]:
     for name, (m, k, n) in {
-        "ragged": (50, 600, 70),
-        "one row": (1, 32, 16),
+        tr("ragged"): (50, 600, 70),
+        tr("one row"): (1, 32, 16),
         _TIMED: (32, 1024, 1536),
     }.items():
         yield Case(name, torch.randn(m, k).half(), torch.randn(k, n).half())
@@ -34,20 +35,22 @@ def _factors() -> Iterator[Case]:
 EXERCISES = [
     Exercise(
         "09-fill",
-        "use all the cores",
+        tr("use all the cores"),
         lambda x, y: x * y + x,
         _pairs,
-        budgets=[Cycles(12_000, case=_TIMED, advice="Aim for one task on each of the 48 vector cores.")],
+        budgets=[Cycles(12_000, case=_TIMED, advice=tr("Aim for one task on each of the 48 vector cores."))],
     ),
-    Exercise("09-column-max", "the maximum of each column", lambda x: x.amax(0, keepdim=True), _batches),
+    Exercise("09-column-max", tr("the maximum of each column"), lambda x: x.amax(0, keepdim=True), _batches),
     Exercise(
         "09-flat-matmul",
-        "a flat matrix product",
+        tr("a flat matrix product"),
         lambda a, b: a.float() @ b.float(),
         _factors,
         budgets=[
             Cycles(
-                17_000, case=_TIMED, advice="Give all 24 cube cores a task, then use the largest k that fits."
+                17_000,
+                case=_TIMED,
+                advice=tr("Give all 24 cube cores a task, then use the largest k that fits."),
             )
         ],
         rtol=1e-3,

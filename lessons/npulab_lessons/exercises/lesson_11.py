@@ -6,26 +6,27 @@ import torch
 from torch import Tensor
 
 from npulab import backends
-from npulab.course.exercises.budgets import BytesMoved, NoScalarLoop, SimulatedTime
+from npulab.course.exercises.budgets import BytesMoved, NoScalarLoop, TimeToBeat
 from npulab.course.exercises.spec import Case, Exercise
+from npulab.language import tr
 
 
 def _shapes(widest: int) -> dict[str, tuple[int, int]]:
     return {
-        "a power of two": (3, 64),
-        "ragged": (3, 50),
-        "one element": (1, 1),
-        "more rows than cores": (backends.active().vector_cores + 7, 50),
-        "the widest": (2, widest),
+        tr("a power of two"): (3, 64),
+        tr("ragged"): (3, 50),
+        tr("one element"): (1, 1),
+        tr("more rows than cores"): (backends.active().vector_cores + 7, 50),
+        tr("the widest"): (2, widest),
     }
 
 
 def _scores(widest: int = 4096) -> Iterator[Case]:
     for name, shape in _shapes(widest).items():
         yield Case(name, torch.randn(shape))
-    yield Case("large scores", torch.randn(3, 50) + 200)
-    yield Case("scores far below zero", torch.randn(3, 50) - 200)
-    yield Case("scores far apart", 200 * torch.randn(3, 50))
+    yield Case(tr("large scores"), torch.randn(3, 50) + 200)
+    yield Case(tr("scores far below zero"), torch.randn(3, 50) - 200)
+    yield Case(tr("scores far apart"), 200 * torch.randn(3, 50))
 
 
 def _add_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
@@ -40,8 +41,8 @@ def _residuals() -> Iterator[Case]:
 
     for name, shape in _shapes(4096).items():
         yield case(name, shape)
-    yield case("values in the thousands", (3, 50), size=2000)
-    yield case("values so small that eps matters", (3, 50), size=0.01, eps=1e-3)
+    yield case(tr("values in the thousands"), (3, 50), size=2000)
+    yield case(tr("values so small that eps matters"), (3, 50), size=0.01, eps=1e-3)
 
 
 def _one_pass(x: Tensor, *_: object) -> int:
@@ -61,7 +62,7 @@ def _labelled() -> Iterator[Case]:
         yield Case(case.name, scores, torch.randint(0, scores.shape[1], scores.shape[:1]))
     scores = torch.randn(3, 5000)
     scores[0, 0] = scores[1, 2500] = scores[2, -1] = 200
-    yield Case("a long row with one high score", scores, torch.tensor([4999, 0, 2048]))
+    yield Case(tr("a long row with one high score"), scores, torch.tensor([4999, 0, 2048]))
 
 
 def _four_passes(scores: Tensor, labels: Tensor) -> int:
@@ -70,49 +71,51 @@ def _four_passes(scores: Tensor, labels: Tensor) -> int:
 
 
 def _short_rows() -> Iterator[Case]:
-    yield Case("whole tiles", torch.randn(256, 128))
-    yield Case("ragged", torch.randn(77, 128))
-    yield Case("one row", torch.randn(1, 128))
-    yield Case("rows of zeros", torch.zeros(3, 128))
-    yield Case("more tiles than cores", torch.randn(128 * min(backends.active().vector_cores, 48) + 5, 128))
+    yield Case(tr("whole tiles"), torch.randn(256, 128))
+    yield Case(tr("ragged"), torch.randn(77, 128))
+    yield Case(tr("one row"), torch.randn(1, 128))
+    yield Case(tr("rows of zeros"), torch.zeros(3, 128))
+    yield Case(
+        tr("more tiles than cores"), torch.randn(128 * min(backends.active().vector_cores, 48) + 5, 128)
+    )
 
 
-_COMPARE = "Compare the columns with the label in float32."
+_COMPARE = tr("Compare the columns with the label in float32.")
 
 EXERCISES = [
     Exercise("11-log-softmax", "log-softmax", lambda x: torch.log_softmax(x, dim=1), _scores),
     Exercise(
         "11-add-norm",
-        "add, then normalise",
+        tr("add, then normalise"),
         _add_norm,
         _residuals,
         budgets=(
-            BytesMoved(_one_pass, advice="Load the weight before the loop, and do not load the sum again."),
+            BytesMoved(
+                _one_pass, advice=tr("Load the weight before the loop, and do not load the sum again.")
+            ),
         ),
     ),
     Exercise(
         "11-cross-entropy",
-        "cross-entropy over a whole vocabulary",
+        tr("cross-entropy over a whole vocabulary"),
         _cross_entropy,
         _labelled,
         # Finding the softmax as exp(x - log_sum_exp) is a fair answer, and loses digits near 200.
         rtol=2e-4,
         atol=1e-6,
         budgets=(
-            BytesMoved(_four_passes, advice="Three loops over the row are enough. Store in the last one."),
+            BytesMoved(
+                _four_passes, advice=tr("Three loops over the row are enough. Store in the last one.")
+            ),
             NoScalarLoop(advice=_COMPARE),
             NoScalarLoop(compiler="1.0.0", advice=_COMPARE),
         ),
     ),
     Exercise(
         "11-unit-rows",
-        "many short rows",
+        tr("many short rows"),
         lambda x: x * torch.rsqrt(x.square().sum(dim=1, keepdim=True) + 1e-6),
         _short_rows,
-        budgets=(
-            SimulatedTime(
-                700, lambda: [torch.empty(2**19, 128)], case="whole tiles", advice="Put more rows in a tile."
-            ),
-        ),
+        timed=TimeToBeat(700, lambda: [torch.rand(2**19, 128)], tr("Put more rows in a tile.")),
     ),
 ]

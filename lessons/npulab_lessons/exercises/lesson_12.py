@@ -5,17 +5,18 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from npulab.course.exercises.budgets import BytesMoved, SimulatedTime
+from npulab.course.exercises.budgets import BytesMoved, TimeToBeat
 from npulab.course.exercises.spec import Case, Exercise
+from npulab.language import tr
 
 KIB = 1024
-_WHOLE = "sides that are multiples of the tile"
+_WHOLE = tr("sides that are multiples of the tile")
 _SIZES = {
     _WHOLE: (256, 256, 256),
-    "three different ragged sides": (150, 100, 200),
-    "a single row": (1, 70, 130),
-    "one element": (1, 1, 1),
-    "a long K": (20, 4100, 30),
+    tr("three different ragged sides"): (150, 100, 200),
+    tr("a single row"): (1, 70, 130),
+    tr("one element"): (1, 1, 1),
+    tr("a long K"): (20, 4100, 30),
 }
 
 
@@ -29,7 +30,7 @@ def _residual_cases() -> Iterator[Case]:
         yield Case(name, _matrix(m, k), _matrix(k, n, k), _matrix(m, n))
     # What is left is just what an early rounding to fp16 would lose.
     a, b = 16 * _matrix(20, 50), _matrix(50, 30, 50)
-    yield Case("a residual that nearly cancels the product", a, b, -(a.float() @ b.float()).half())
+    yield Case(tr("a residual that nearly cancels the product"), a, b, -(a.float() @ b.float()).half())
 
 
 def _linear_cases() -> Iterator[Case]:
@@ -48,7 +49,7 @@ def _product_cases() -> Iterator[Case]:
 
 
 def _few_rows() -> tuple[Tensor, Tensor]:
-    return torch.empty(16, 16384, dtype=torch.float16), torch.empty(16384, 1024, dtype=torch.float16)
+    return _matrix(16, 16384), _matrix(16384, 1024, 16384)
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
@@ -71,11 +72,11 @@ def _gated(x: Tensor, w_gate: Tensor, w_up: Tensor) -> Tensor:
 _ATOL = 1e-3
 
 EXERCISES = [
-    Exercise("12-residual", "add the residual", _residual, _residual_cases, atol=_ATOL),
-    Exercise("12-linear", "weights in the layout of nn.Linear", _linear, _linear_cases, atol=_ATOL),
+    Exercise("12-residual", tr("add the residual"), _residual, _residual_cases, atol=_ATOL),
+    Exercise("12-linear", tr("weights in the layout of nn.Linear"), _linear, _linear_cases, atol=_ATOL),
     Exercise(
         "12-gated",
-        "both halves of SwiGLU",
+        tr("both halves of SwiGLU"),
         _gated,
         _gated_cases,
         atol=_ATOL,
@@ -83,23 +84,20 @@ EXERCISES = [
             BytesMoved(
                 896 * KIB,
                 case=_WHOLE,
-                advice="Load each tile of x once for both products, and make the tile as large as L0C allows.",
+                advice=tr(
+                    "Load each tile of x once for both products, and make the tile as large as L0C allows."
+                ),
             )
         ],
     ),
     Exercise(
         "12-few-rows",
-        "a product with few rows",
+        tr("a product with few rows"),
         _product,
         _product_cases,
         atol=_ATOL,
-        budgets=[
-            SimulatedTime(
-                40,
-                _few_rows,
-                case=_WHOLE,
-                advice="Choose TILE_N so that most cube cores get a tile, and keep TILE_K large.",
-            )
-        ],
+        timed=TimeToBeat(
+            40, _few_rows, tr("Choose TILE_N so that most cube cores get a tile, and keep TILE_K large.")
+        ),
     ),
 ]

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from npulab.course.exercises.budgets import BytesMoved
 from npulab.course.exercises.spec import Case, Exercise
+from npulab.language import tr
 
 DIM = 64
-_LONG = "1,024 tokens and a window of 64"
+_LONG = tr("1,024 tokens and a window of 64")
 
 
 def _heads(heads: int, tokens: int) -> Tensor:
@@ -42,27 +43,27 @@ def _grouped(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 
 def _grouped_cases() -> Iterator[Case]:
-    yield Case("four heads that share two", *_qkv(4, 128, kv_heads=2))
-    yield Case("six heads that share two, and a ragged length", *_qkv(6, 100, kv_heads=2))
-    yield Case("no sharing", *_qkv(3, 70))
-    yield Case("one token, and one head of keys", *_qkv(3, 1, kv_heads=1))
+    yield Case(tr("four heads that share two"), *_qkv(4, 128, kv_heads=2))
+    yield Case(tr("six heads that share two, and a ragged length"), *_qkv(6, 100, kv_heads=2))
+    yield Case(tr("no sharing"), *_qkv(3, 70))
+    yield Case(tr("one token, and one head of keys"), *_qkv(3, 1, kv_heads=1))
 
 
 def _cross_cases() -> Iterator[Case]:
-    yield Case("whole tiles, and more keys than queries", *_qkv(2, 64, k_tokens=128))
-    yield Case("a ragged number of keys", *_qkv(2, 150, k_tokens=100))
-    yield Case("one query", *_qkv(3, 1, k_tokens=200))
-    yield Case("one key", *_qkv(2, 70, k_tokens=1))
-    yield Case("scores far below zero", *_far_below_zero(1, 100))
+    yield Case(tr("whole tiles, and more keys than queries"), *_qkv(2, 64, k_tokens=128))
+    yield Case(tr("a ragged number of keys"), *_qkv(2, 150, k_tokens=100))
+    yield Case(tr("one query"), *_qkv(3, 1, k_tokens=200))
+    yield Case(tr("one key"), *_qkv(2, 70, k_tokens=1))
+    yield Case(tr("scores far below zero"), *_far_below_zero(1, 100))
 
 
 def _window_cases() -> Iterator[Case]:
-    yield Case("a window longer than the text", *_qkv(2, 128), 500)
-    yield Case("a short window within one tile", *_qkv(2, 64), 5)
-    yield Case("a ragged length and a ragged window", *_qkv(2, 300), 70)
-    yield Case("a window of 1", *_qkv(1, 130), 1)
-    yield Case("one token", *_qkv(2, 1), 3)
-    yield Case("scores far below zero", *_far_below_zero(1, 150), 40)
+    yield Case(tr("a window longer than the text"), *_qkv(2, 128), 500)
+    yield Case(tr("a short window within one tile"), *_qkv(2, 64), 5)
+    yield Case(tr("a ragged length and a ragged window"), *_qkv(2, 300), 70)
+    yield Case(tr("a window of 1"), *_qkv(1, 130), 1)
+    yield Case(tr("one token"), *_qkv(2, 1), 3)
+    yield Case(tr("scores far below zero"), *_far_below_zero(1, 150), 40)
     yield Case(_LONG, *_qkv(1, 1024), 64)
 
 
@@ -70,16 +71,18 @@ def _window_cases() -> Iterator[Case]:
 _ATOL = 3e-3
 
 EXERCISES = [
-    Exercise("13-grouped", "heads that share keys", _grouped, _grouped_cases, atol=_ATOL),
-    Exercise("13-cross", "attend to another text", _attend, _cross_cases, atol=_ATOL),
+    Exercise("13-grouped", tr("heads that share keys"), _grouped, _grouped_cases, atol=_ATOL),
+    Exercise("13-cross", tr("attend to another text"), _attend, _cross_cases, atol=_ATOL),
     Exercise(
         "13-window",
-        "a sliding window",
+        tr("a sliding window"),
         _attend,
         _window_cases,
         atol=_ATOL,
         budgets=[
-            BytesMoved(2**20, case=_LONG, advice="Do not load tiles of keys that the window hides entirely.")
+            BytesMoved(
+                2**20, case=_LONG, advice=tr("Do not load tiles of keys that the window hides entirely.")
+            )
         ],
     ),
 ]

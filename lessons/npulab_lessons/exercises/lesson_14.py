@@ -12,10 +12,11 @@ from npulab.course.exercises.budgets import (
     DoubleBuffered,
     NoScalarLoop,
     Programs,
-    SimulatedTime,
+    TimeToBeat,
     Uses,
 )
 from npulab.course.exercises.spec import Case, Exercise
+from npulab.language import tr
 from npulab.versions import COMPILERS
 
 
@@ -37,15 +38,15 @@ def _inputs(shapes: dict[str, tuple[int, ...]], extreme: tuple[int, ...]) -> Ite
         yield Case(name, torch.sigmoid(torch.randn(shape) + 2), torch.randn(shape))
     gate = torch.rand(extreme)
     gate[:, 2::7], gate[:, 4::7] = 0, 1
-    yield Case("gates of exactly 0 and 1", gate, torch.randn(extreme))
+    yield Case(tr("gates of exactly 0 and 1"), gate, torch.randn(extreme))
 
 
 def _sequences() -> Iterator[Case]:
     shapes: dict[str, tuple[int, ...]] = {
-        "one sequence": (1, 6, 256),
-        "several sequences, and ragged channels": (3, 5, 300),
-        "one element": (1, 1, 1),
-        "more sequences than cores": (_cores() + 3, 2, 20),
+        tr("one sequence"): (1, 6, 256),
+        tr("several sequences, and ragged channels"): (3, 5, 300),
+        tr("one element"): (1, 1, 1),
+        tr("more sequences than cores"): (_cores() + 3, 2, 20),
     }
     return _inputs(shapes, extreme=(2, 12, 20))
 
@@ -75,14 +76,14 @@ def _with_gradients() -> Iterator[Case]:
 
 def _rows() -> Iterator[Case]:
     shapes: dict[str, tuple[int, ...]] = {
-        "short rows": (2, 50),
-        "one element": (1, 1),
-        "more channels than cores": (_cores() + 3, 20),
-        "rows longer than a tile": (2, 9001),
+        tr("short rows"): (2, 50),
+        tr("one element"): (1, 1),
+        tr("more channels than cores"): (_cores() + 3, 20),
+        tr("rows longer than a tile"): (2, 9001),
     }
     yield from _inputs(shapes, extreme=(2, 300))
     # With ordinary gates the state is forgotten within a chunk, which would hide a scan that stops short.
-    yield Case("a long memory", 1 - torch.rand(2, 2500) / 100, torch.randn(2, 2500) + 3)
+    yield Case(tr("a long memory"), 1 - torch.rand(2, 2500) / 100, torch.randn(2, 2500) + 3)
 
 
 def _down_columns(gate: Tensor, x: Tensor) -> Tensor:
@@ -92,15 +93,15 @@ def _down_columns(gate: Tensor, x: Tensor) -> Tensor:
 def _one_sequence() -> Iterator[Case]:
     # Gates near 1, so that a state depends on all the earlier segments.
     for name, shape in {
-        "a few tokens": (6, 256),
-        "one element": (1, 1),
-        "a shorter last segment": (101, 20),
-        "more channels than a strip": (3, 4100),
+        tr("a few tokens"): (6, 256),
+        tr("one element"): (1, 1),
+        tr("a shorter last segment"): (101, 20),
+        tr("more channels than a strip"): (3, 4100),
     }.items():
         yield Case(name, 1 - torch.rand(shape) / 10, torch.randn(shape))
     gate = torch.rand(50, 20)
     gate[2::7], gate[4::7] = 0, 1
-    yield Case("gates of exactly 0 and 1", gate, torch.randn(50, 20))
+    yield Case(tr("gates of exactly 0 and 1"), gate, torch.randn(50, 20))
 
 
 def _ported(advice: str) -> list[Budget]:
@@ -109,19 +110,19 @@ def _ported(advice: str) -> list[Budget]:
         for version in COMPILERS
         for budget in (
             NoScalarLoop(compiler=version, advice=advice),
-            DoubleBuffered(compiler=version, advice="Use a smaller tile."),
+            DoubleBuffered(compiler=version, advice=tr("Use a smaller tile.")),
         )
     ]
 
 
-_LOOP = "Loop over the tokens, with a strip of channels as the tile."
+_LOOP = tr("Loop over the tokens, with a strip of channels as the tile.")
 # The terms are near 1, and a state near 0 keeps their rounding errors.
 _ATOL = 2e-5
 
 EXERCISES = [
     Exercise(
         "14-resume",
-        "resume from a saved state",
+        tr("resume from a saved state"),
         _resume,
         _with_first_state,
         atol=_ATOL,
@@ -129,42 +130,41 @@ EXERCISES = [
     ),
     Exercise(
         "14-backward",
-        "the backward pass",
+        tr("the backward pass"),
         _by_autograd,
         _with_gradients,
         atol=_ATOL,
         budgets=[
-            BytesMoved(lambda gate, *_: 6 * gate.nbytes, advice="Carry gate * whole to the next iteration."),
+            BytesMoved(
+                lambda gate, *_: 6 * gate.nbytes, advice=tr("Carry gate * whole to the next iteration.")
+            ),
             *_ported(_LOOP),
         ],
     ),
     Exercise(
         "14-along-rows",
-        "few channels, many tokens",
+        tr("few channels, many tokens"),
         _states,
         _rows,
         atol=_ATOL,
         budgets=[
-            *_ported("Build the scan from tl.gather, and compare positions in float32."),
-            Uses("tt.gather", "a log-step scan with tl.gather"),
-            BytesMoved(lambda gate, x: 3 * x.nbytes, advice="Carry the state in a variable."),
-            Programs(_cores, advice="Start one program for each core, and loop over the channels."),
+            *_ported(tr("Build the scan from tl.gather, and compare positions in float32.")),
+            Uses("tt.gather", tr("a log-step scan with tl.gather")),
+            BytesMoved(lambda gate, x: 3 * x.nbytes, advice=tr("Carry the state in a variable.")),
+            Programs(_cores, advice=tr("Start one program for each core, and loop over the channels.")),
         ],
     ),
     Exercise(
         "14-long-sequence",
-        "one long sequence",
+        tr("one long sequence"),
         _down_columns,
         _one_sequence,
         atol=_ATOL,
-        budgets=[
-            *_ported(_LOOP),
-            SimulatedTime(
-                2000,
-                lambda: (torch.empty(65536, 1024), torch.empty(65536, 1024)),
-                case="a few tokens",
-                advice="Use wide strips, and get a segment's first state from the pairs of the earlier segments.",
-            ),
-        ],
+        budgets=[*_ported(_LOOP)],
+        timed=TimeToBeat(
+            2000,
+            lambda: (torch.empty(65536, 1024).uniform_(0.9, 1), torch.rand(65536, 1024)),
+            tr("Use wide strips, and get a segment's first state from the pairs of the earlier segments."),
+        ),
     ),
 ]

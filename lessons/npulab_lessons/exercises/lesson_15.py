@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from npulab import backends
-from npulab.course.exercises.budgets import BytesMoved, NoScalarLoop, SimulatedTime
+from npulab.course.exercises.budgets import BytesMoved, NoScalarLoop, TimeToBeat
 from npulab.course.exercises.spec import Case, Exercise
+from npulab.language import tr
 
-_FULL_BAGS = "bags of 64 with no padding"
-_BY_ROW = NoScalarLoop(advice="Keep the last axis of every address a plain range.")
+_BY_ROW = NoScalarLoop(advice=tr("Keep the last axis of every address a plain range."))
 
 
 def _table(rows: int, cols: int) -> Tensor:
@@ -26,11 +26,11 @@ def _embed_padded(table: Tensor, ids: Tensor) -> Tensor:
 
 
 def _padding_cases() -> Iterator[Case]:
-    yield Case("no padding", _table(50, 100), torch.tensor([3, 49, 3, 20]))
-    yield Case("padding, and the id 0", _table(50, 100), torch.tensor([7, -1, 0, -100, 49]))
-    yield Case("more tokens than cores", _table(9, 100), torch.randint(-2, 9, (_more_than_cores(),)))
-    yield Case("one element", _table(1, 1), torch.tensor([0]))
-    yield Case("the widest", _table(3, 4096), torch.tensor([2, -1]))
+    yield Case(tr("no padding"), _table(50, 100), torch.tensor([3, 49, 3, 20]))
+    yield Case(tr("padding, and the id 0"), _table(50, 100), torch.tensor([7, -1, 0, -100, 49]))
+    yield Case(tr("more tokens than cores"), _table(9, 100), torch.randint(-2, 9, (_more_than_cores(),)))
+    yield Case(tr("one element"), _table(1, 1), torch.tensor([0]))
+    yield Case(tr("the widest"), _table(3, 4096), torch.tensor([2, -1]))
 
 
 def _partial_rope(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor) -> Tensor:
@@ -45,9 +45,9 @@ def _rope_inputs(tokens: int, heads: int, dim: int, rotary: int) -> tuple[Tensor
 
 
 def _rope_cases() -> Iterator[Case]:
-    yield Case("a quarter of each head", *_rope_inputs(3, 32, 128, 32))
-    yield Case("three heads, and more tokens than cores", *_rope_inputs(_more_than_cores(), 3, 64, 32))
-    yield Case("one token, and the whole head", *_rope_inputs(1, 4, 64, 64))
+    yield Case(tr("a quarter of each head"), *_rope_inputs(3, 32, 128, 32))
+    yield Case(tr("three heads, and more tokens than cores"), *_rope_inputs(_more_than_cores(), 3, 64, 32))
+    yield Case(tr("one token, and the whole head"), *_rope_inputs(1, 4, 64, 64))
 
 
 def _rope_bytes(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor) -> int:
@@ -61,35 +61,35 @@ def _bags(rows: int, bags: int, length: int, lowest: int) -> tuple[Tensor, Tenso
 
 
 def _bag_cases() -> Iterator[Case]:
-    yield Case("bags of 5 with no padding", *_bags(300, 3, 5, 0))
-    yield Case("padding, and more bags than cores", *_bags(6, _more_than_cores(), 3, -3))
-    yield Case("only padding", _table(6, 128), torch.full((2, 7), -1, dtype=torch.int32))
-    yield Case("one id", *_bags(6, 1, 1, 0))
-    yield Case(_FULL_BAGS, *_bags(300, 2, 64, 0))
+    yield Case(tr("bags of 5 with no padding"), *_bags(300, 3, 5, 0))
+    yield Case(tr("padding, and more bags than cores"), *_bags(6, _more_than_cores(), 3, -3))
+    yield Case(tr("only padding"), _table(6, 128), torch.full((2, 7), -1, dtype=torch.int32))
+    yield Case(tr("one id"), *_bags(6, 1, 1, 0))
+    yield Case(tr("bags of 64 with no padding"), *_bags(300, 2, 64, 0))
 
 
 def _many_bags() -> tuple[Tensor, Tensor]:
-    return torch.empty(10**6, 128, dtype=torch.float16), torch.randint(10**6, (16_384, 64), dtype=torch.int32)
+    return torch.rand(10**6, 128, dtype=torch.float16), torch.randint(10**6, (16_384, 64), dtype=torch.int32)
 
 
 EXERCISES = [
-    Exercise("15-padding", "padding ids", _embed_padded, _padding_cases, budgets=[_BY_ROW]),
+    Exercise("15-padding", tr("padding ids"), _embed_padded, _padding_cases, budgets=[_BY_ROW]),
     Exercise(
         "15-partial-rope",
-        "rotate a part of each head",
+        tr("rotate a part of each head"),
         _partial_rope,
         _rope_cases,
-        budgets=[_BY_ROW, BytesMoved(_rope_bytes, advice="Copy only the columns that are not rotated.")],
+        budgets=[_BY_ROW, BytesMoved(_rope_bytes, advice=tr("Copy only the columns that are not rotated."))],
     ),
     Exercise(
         "15-bag",
-        "a bag of embeddings",
+        tr("a bag of embeddings"),
         lambda table, ids: _embed_padded(table, ids).float().sum(dim=1),
         _bag_cases,
         budgets=[
             _BY_ROW,
-            NoScalarLoop(compiler="1.0.0", advice="This version compares integers on the scalar unit."),
-            SimulatedTime(600, _many_bags, case=_FULL_BAGS, advice="Load all the ids of a bag as one tile."),
+            NoScalarLoop(compiler="1.0.0", advice=tr("This version compares integers on the scalar unit.")),
         ],
+        timed=TimeToBeat(600, _many_bags, tr("Load all the ids of a bag as one tile.")),
     ),
 ]

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from npulab.course.exercises.budgets import BytesMoved, SimulatedTime
+from npulab.course.exercises.budgets import BytesMoved, TimeToBeat
 from npulab.course.exercises.spec import Case, Exercise
+from npulab.language import tr
 
 DIM = SLOTS = 128
-_ONE_SEQUENCE = "one sequence, and one shared page"
 
 
 def _pages(length: int) -> int:
@@ -48,10 +48,10 @@ def _append(cache: Tensor, new: Tensor, table: Tensor, lengths: Tensor) -> Tenso
 
 def _append_cases() -> Iterator[Case]:
     for name, lengths, kv_heads in [
-        ("within the first page", [5, 100, 64, 1], 2),
-        ("later pages", [300, 130, 7], 3),
-        ("the last slot of a page, and the first", [127, 128, 256], 2),
-        ("an empty sequence", [0], 1),
+        (tr("within the first page"), [5, 100, 64, 1], 2),
+        (tr("later pages"), [300, 130, 7], 3),
+        (tr("the last slot of a page, and the first"), [127, 128, 256], 2),
+        (tr("an empty sequence"), [0], 1),
     ]:
         table = _table([length + 1 for length in lengths])
         cache = _queries(int(table.max()) + 1, kv_heads, SLOTS)
@@ -74,10 +74,10 @@ def _drafts(q: Tensor, k_cache: Tensor, v_cache: Tensor, table: Tensor, lengths:
 
 
 def _drafts_cases() -> Iterator[Case]:
-    yield Case("four drafts, and full pages", _queries(2, 8, 4), *_paged([128, 256], 2))
-    yield Case("three drafts, and pages that are not full", _queries(2, 4, 3), *_paged([20, 300], 2))
-    yield Case("drafts in two pages", _queries(2, 4, 4), *_paged([130, 129], 2))
-    yield Case("only the drafts", _queries(2, 4, 5), *_paged([5, 5], 2))
+    yield Case(tr("four drafts, and full pages"), _queries(2, 8, 4), *_paged([128, 256], 2))
+    yield Case(tr("three drafts, and pages that are not full"), _queries(2, 4, 3), *_paged([20, 300], 2))
+    yield Case(tr("drafts in two pages"), _queries(2, 4, 4), *_paged([130, 129], 2))
+    yield Case(tr("only the drafts"), _queries(2, 4, 5), *_paged([5, 5], 2))
 
 
 def _drafts_bytes(q: Tensor, k_cache: Tensor, v_cache: Tensor, table: Tensor, lengths: Tensor) -> int:
@@ -96,46 +96,43 @@ def _prefix_case(name: str, heads: int, shared: int, own: Sequence[int], scale: 
 
 
 def _prefix_cases() -> Iterator[Case]:
-    yield _prefix_case("three sequences, and seven shared pages", 4, 7, [128, 200, 1])
-    yield _prefix_case("more than 16 queries", 3, 2, [5, 130, 64, 1, 128, 90, 33])
-    yield _prefix_case("nothing is shared", 4, 0, [1, 150])
-    yield _prefix_case("scores in the hundreds", 4, 2, [100, 130, 9], scale=50)
-    yield _prefix_case(_ONE_SEQUENCE, 4, 1, [3])
+    yield _prefix_case(tr("three sequences, and seven shared pages"), 4, 7, [128, 200, 1])
+    yield _prefix_case(tr("more than 16 queries"), 3, 2, [5, 130, 64, 1, 128, 90, 33])
+    yield _prefix_case(tr("nothing is shared"), 4, 0, [1, 150])
+    yield _prefix_case(tr("scores in the hundreds"), 4, 2, [100, 130, 9], scale=50)
+    yield _prefix_case(tr("one sequence, and one shared page"), 4, 1, [3])
 
 
 def _long_prefix() -> tuple[Tensor | int, ...]:
     shared, lengths = 65_536 // SLOTS, [65_536 + 256] * 16
     table = _table(lengths, shared)
-    k, v = (torch.empty(int(table.max()) + 1, 1, SLOTS, DIM, dtype=torch.float16) for _ in range(2))
-    return _queries(16, 4), k, v, table, torch.tensor(lengths, dtype=torch.int32), shared
+    k, v = (_queries(int(table.max()) + 1, 1, SLOTS) for _ in range(2))
+    return 4 * _queries(16, 4), k, v, table, torch.tensor(lengths, dtype=torch.int32), shared
 
 
 # The weights are rounded to fp16, and a result near 0 keeps the errors of terms that are near 1.
 _ATOL = 3e-3
 
 EXERCISES = [
-    Exercise("16-append", "add a token to the cache", _append, _append_cases, in_place=True),
+    Exercise("16-append", tr("add a token to the cache"), _append, _append_cases, in_place=True),
     Exercise(
         "16-drafts",
-        "several new tokens",
+        tr("several new tokens"),
         _drafts,
         _drafts_cases,
         atol=_ATOL,
-        budgets=[BytesMoved(_drafts_bytes, advice="Use each page for all the drafts at once.")],
+        budgets=[BytesMoved(_drafts_bytes, advice=tr("Use each page for all the drafts at once."))],
     ),
     Exercise(
         "16-shared-prefix",
-        "a shared prefix",
+        tr("a shared prefix"),
         _shared_prefix,
         _prefix_cases,
         atol=_ATOL,
-        budgets=[
-            SimulatedTime(
-                250,
-                _long_prefix,
-                case=_ONE_SEQUENCE,
-                advice="Put queries of several sequences in one tile, and give every cube core a task.",
-            )
-        ],
+        timed=TimeToBeat(
+            250,
+            _long_prefix,
+            tr("Put queries of several sequences in one tile, and give every cube core a task."),
+        ),
     ),
 ]

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from npulab.course.exercises.budgets import BytesMoved, NoScalarLoop, SimulatedTime
+from npulab.course.exercises.budgets import BytesMoved, NoScalarLoop, TimeToBeat
 from npulab.course.exercises.spec import Case, Exercise
+from npulab.language import tr
 
 # The share of codes that may differ by 1. A case has one element or hundreds, so one tie cannot fail it.
 _TIES = 0.01
-_WIDE = "rows wider than the UB"
-_WHOLE = "sides that are multiples of the tile"
+_WIDE = tr("rows wider than the UB")
+_WHOLE = tr("sides that are multiples of the tile")
 
 
 def _bf16(*shape: int) -> Tensor:
@@ -19,10 +20,10 @@ def _bf16(*shape: int) -> Tensor:
 
 
 def _static_cases() -> Iterator[Case]:
-    yield Case("values within the range", 2 * torch.rand(4096) - 1, 0.01)
-    yield Case("values beyond the range", 3 * torch.randn(5000), 0.02)
-    yield Case("one very negative element", torch.tensor([-1e6]), 0.5)
-    yield Case("more blocks than programs", torch.randn(200_003), 0.03)
+    yield Case(tr("values within the range"), 2 * torch.rand(4096) - 1, 0.01)
+    yield Case(tr("values beyond the range"), 3 * torch.randn(5000), 0.02)
+    yield Case(tr("one very negative element"), torch.tensor([-1e6]), 0.5)
+    yield Case(tr("more blocks than programs"), torch.randn(200_003), 0.03)
 
 
 def _static(x: Tensor, scale: float) -> Tensor:
@@ -31,10 +32,10 @@ def _static(x: Tensor, scale: float) -> Tensor:
 
 def _combine_cases() -> Iterator[Case]:
     for name, (tokens, top, cols) in {
-        "two experts for each token": (8, 2, 128),
-        "more tokens than programs, and ragged rows": (50, 6, 100),
-        "one element": (1, 1, 1),
-        "wide rows": (3, 8, 4096),
+        tr("two experts for each token"): (8, 2, 128),
+        tr("more tokens than programs, and ragged rows"): (50, 6, 100),
+        tr("one element"): (1, 1, 1),
+        tr("wide rows"): (3, 8, 4096),
     }.items():
         places = torch.randperm(tokens * top, dtype=torch.int32).view(tokens, top)
         yield Case(name, _bf16(tokens * top, cols), places, torch.randn(tokens, top).softmax(dim=1))
@@ -50,18 +51,24 @@ def _combine_bytes(results: Tensor, places: Tensor, gates: Tensor) -> int:
 
 
 def _any_width_cases() -> Iterator[Case]:
-    for name, (rows, cols) in {_WHOLE: (32, 512), "ragged sides": (21, 300), _WIDE: (2, 18_432)}.items():
+    for name, (rows, cols) in {_WHOLE: (32, 512), tr("ragged sides"): (21, 300), _WIDE: (2, 18_432)}.items():
         yield Case(name, _bf16(rows, cols), _bf16(rows, cols), _bf16(cols), 1e-6)
     x, residual = _bf16(2, 5, 200) / 100
     x[2] = residual[2] = 0
-    yield Case("small values, a large eps and a row of zeros", x, residual, _bf16(200), 1e-3)
+    yield Case(tr("small values, a large eps and a row of zeros"), x, residual, _bf16(200), 1e-3)
 
 
-def _any_width(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+def _some_rows(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
     summed = x.float() + residual.float()
     normed = torch.nn.functional.rms_norm(summed, weight.shape, weight.float(), eps)
     scales = (normed.abs().amax(dim=1) + 1e-20) / 127
     return summed.to(x.dtype), (normed / scales[:, None]).round().to(torch.int8), scales
+
+
+def _any_width(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> list[Tensor]:
+    """A piece at a time, because the timed run would need gigabytes in float32."""
+    pieces = (_some_rows(*rows, weight, eps) for rows in zip(x.split(256), residual.split(256), strict=True))
+    return [torch.cat(each) for each in zip(*pieces, strict=True)]
 
 
 def _two_passes(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> int:
@@ -70,33 +77,31 @@ def _two_passes(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> int:
 
 
 def _model_sized() -> tuple[Tensor, Tensor, Tensor, float]:
-    x, residual = (torch.empty(16384, 7168, dtype=torch.bfloat16) for _ in range(2))
-    return x, residual, torch.empty(7168, dtype=torch.bfloat16), 1e-6
+    x, residual = (torch.empty(16384, 7168, dtype=torch.bfloat16).uniform_(-1, 1) for _ in range(2))
+    return x, residual, _bf16(7168), 1e-6
 
 
 EXERCISES = [
-    Exercise("17-static", "a fixed scale", _static, _static_cases, off_by_one=_TIES),
+    Exercise("17-static", tr("a fixed scale"), _static, _static_cases, off_by_one=_TIES),
     Exercise(
         "17-combine",
-        "combine the experts' results",
+        tr("combine the experts' results"),
         _combine,
         _combine_cases,
         budgets=[
-            BytesMoved(_combine_bytes, advice="Keep a token's total in the UB, and store it once."),
-            NoScalarLoop(advice="Load one place at a time, and then the whole row at that place."),
+            BytesMoved(_combine_bytes, advice=tr("Keep a token's total in the UB, and store it once.")),
+            NoScalarLoop(advice=tr("Load one place at a time, and then the whole row at that place.")),
         ],
     ),
     Exercise(
         "17-any-width",
-        "add, normalise and quantise, at any width",
+        tr("add, normalise and quantise, at any width"),
         _any_width,
         _any_width_cases,
         off_by_one=[None, _TIES, None],
         budgets=[
-            BytesMoved(_two_passes, case=_WHOLE, advice="Compute both reductions in the first pass."),
-            SimulatedTime(
-                1100, _model_sized, case=_WIDE, advice="Use a tile with more rows, as large as the UB allows."
-            ),
+            BytesMoved(_two_passes, case=_WHOLE, advice=tr("Compute both reductions in the first pass."))
         ],
+        timed=TimeToBeat(1100, _model_sized, tr("Use a tile with more rows, as large as the UB allows.")),
     ),
 ]

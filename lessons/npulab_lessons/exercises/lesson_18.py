@@ -7,8 +7,9 @@ from torch import Tensor
 
 from npulab.course.exercises.budgets import BytesMoved, Launches
 from npulab.course.exercises.spec import Case, Exercise
+from npulab.language import tr
 
-_ONE_TILE = "one tile of the result, and a long K"
+_ONE_TILE = tr("one tile of the result, and a long K")
 
 
 def _half(*shape: int) -> Tensor:
@@ -21,10 +22,10 @@ def _stacked_swiglu(gate_up: Tensor) -> Tensor:
 
 
 def _stacked_cases() -> Iterator[Case]:
-    yield Case("one token", _half(1, 2 * 1536))
-    yield Case("five tokens", _half(5, 2 * 1536))
-    yield Case("more tokens than cores, and a ragged width", _half(101, 2 * 77))
-    yield Case("a width of 1", _half(3, 2))
+    yield Case(tr("one token"), _half(1, 2 * 1536))
+    yield Case(tr("five tokens"), _half(5, 2 * 1536))
+    yield Case(tr("more tokens than cores, and a ragged width"), _half(101, 2 * 77))
+    yield Case(tr("a width of 1"), _half(3, 2))
 
 
 def _greedy(logits: Tensor) -> Tensor:
@@ -32,17 +33,17 @@ def _greedy(logits: Tensor) -> Tensor:
 
 
 def _greedy_cases() -> Iterator[Case]:
-    yield Case("a short row", _half(3, 1000))
-    yield Case("the model's vocabulary", _half(3, 49152))
-    yield Case("logits that are all negative", _half(2, 5001) - 20)
+    yield Case(tr("a short row"), _half(3, 1000))
+    yield Case(tr("the model's vocabulary"), _half(3, 49152))
+    yield Case(tr("logits that are all negative"), _half(2, 5001) - 20)
     equal = _half(2, 10000)
     equal[0, [17, 30, 9000]] = equal[1, [5000, 9999]] = 9
-    yield Case("equal logits in different blocks", equal)
+    yield Case(tr("equal logits in different blocks"), equal)
     last = _half(1, 150_000)
     last[0, -1] = 9
-    yield Case("the largest logit is the last", last)
-    yield Case("more rows than cores", _half(101, 50))
-    yield Case("one column", _half(2, 1))
+    yield Case(tr("the largest logit is the last"), last)
+    yield Case(tr("more rows than cores"), _half(101, 50))
+    yield Case(tr("one column"), _half(2, 1))
 
 
 def _each_logit_once(logits: Tensor) -> int:
@@ -61,12 +62,12 @@ def _product(m: int, k: int, n: int, size: float = 1) -> tuple[Tensor, Tensor, T
 
 def _norm_linear_cases() -> Iterator[Case]:
     yield Case(_ONE_TILE, *_product(16, 1024, 32))
-    yield Case("ragged sizes", *_product(21, 300, 150))
-    yield Case("one token", *_product(1, 576, 48))
+    yield Case(tr("ragged sizes"), *_product(21, 300, 150))
+    yield Case(tr("one token"), *_product(1, 576, 48))
     x, *others = _product(3, 300, 40)
     x[0, 7], x[2, 290] = 20_000, -20_000
-    yield Case("a few very large values", x, *others)
-    yield Case("rows of zeros", *_product(3, 300, 40, size=0))
+    yield Case(tr("a few very large values"), x, *others)
+    yield Case(tr("rows of zeros"), *_product(3, 300, 40, size=0))
 
 
 def _each_input_once(x: Tensor, norm: Tensor, weight: Tensor, eps: float) -> int:
@@ -74,26 +75,28 @@ def _each_input_once(x: Tensor, norm: Tensor, weight: Tensor, eps: float) -> int
 
 
 EXERCISES = [
-    Exercise("18-stacked-swiglu", "SwiGLU on a stacked result", _stacked_swiglu, _stacked_cases),
+    Exercise("18-stacked-swiglu", tr("SwiGLU on a stacked result"), _stacked_swiglu, _stacked_cases),
     Exercise(
         "18-greedy",
-        "choose the next token",
+        tr("choose the next token"),
         _greedy,
         _greedy_cases,
         budgets=[
-            BytesMoved(_each_logit_once, advice="Find the largest logit and its column in the same loop.")
+            BytesMoved(_each_logit_once, advice=tr("Find the largest logit and its column in the same loop."))
         ],
     ),
     Exercise(
         "18-norm-linear",
-        "fuse the norm into the product",
+        tr("fuse the norm into the product"),
         _norm_linear,
         _norm_linear_cases,
         # The cube's operand is rounded to fp16, and a result near 0 keeps the errors of larger terms.
         atol=4e-3,
         budgets=[
-            Launches(1, advice="Compute the norm and the product in one kernel."),
-            BytesMoved(_each_input_once, case=_ONE_TILE, advice="Add up the squares in the product's loop."),
+            Launches(1, advice=tr("Compute the norm and the product in one kernel.")),
+            BytesMoved(
+                _each_input_once, case=_ONE_TILE, advice=tr("Add up the squares in the product's loop.")
+            ),
         ],
     ),
 ]

@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from npulab.course import records
 from npulab.course.bench import results
 from npulab.course.bench.results import EAGER, KERNEL, Measurement, Result, Time
 
@@ -24,10 +25,12 @@ def define(tmp_path):
 @pytest.fixture
 def folders(tmp_path, monkeypatch):
     """Empty stand-ins for the user's results and for those that come with the course."""
-    mine, shipped = tmp_path / "mine", tmp_path / "shipped"
-    mine.mkdir()
+    mine, shipped = tmp_path / "data/bench", tmp_path / "shipped"
+    mine.mkdir(parents=True)
     shipped.mkdir()
-    monkeypatch.setattr(results, "user_folder", lambda: mine)
+    monkeypatch.setenv("NPULAB_DATA", str(mine.parent))
+    # The real cache has compiled kernels that save time, and may have results that are not the test's.
+    monkeypatch.setattr(records, "bring_along", lambda kind: {})
     monkeypatch.setattr(results, "SHIPPED", shipped)
     return mine, shipped
 

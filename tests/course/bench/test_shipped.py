@@ -7,12 +7,12 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from npulab import paths
 from npulab.course import cells
 from npulab.course.bench import results
 from npulab.course.bench.fingerprint import fingerprint
 from npulab.course.bench.suite import SUITE
 from npulab.course.bench.table import markdown
+from npulab.system import paths
 
 H100 = results.read(results.SHIPPED / "h100.json")
 lesson = cache(cells.load)

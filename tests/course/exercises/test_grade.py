@@ -87,6 +87,16 @@ def test_a_placeholder_anywhere_means_to_do(line):
     assert graded(line, "...  # your code here").status == "todo"
 
 
+def test_a_timed_exercise_checks_the_values_of_the_run_that_it_times():
+    def timed(n, limit_us=100):
+        return graded(timed=budgets.TimeToBeat(limit_us, lambda: [torch.randn(n)], "Hurry."))
+
+    assert timed(8).status == "solved"
+    assert timed(8, limit_us=0.01).error.kind == "budget"
+    error = timed(100).error  # The answer stops after eight elements.
+    assert error.kind == "mismatch" and "the timed run" in str(error) and "92 of 100" in str(error)
+
+
 def test_an_unknown_exercise_names_the_nearest():
     with pytest.raises(ValueError, match="The nearest is"):
         lab.exercise("99-nothing", torch.neg)

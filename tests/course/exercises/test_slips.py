@@ -3,11 +3,13 @@
 import ast
 import functools
 import re
+from unittest import mock
 
 import pytest
 import torch
 
-from exercise_cells import CELLS, LESSONS, grade_cell
+import npulab as lab
+from exercise_cells import CELLS, LESSONS, SHOWS, grade_cell
 from lesson_marks import long_unless_first
 from npulab.course import cells, source
 
@@ -45,10 +47,12 @@ def slips(code):
 
 @functools.lru_cache(maxsize=1)
 def after_the_lesson(number):
+    """The names that a learner has by then. `make test` has run the lesson's checks and pictures."""
     code = [
         cell for cell in LESSONS[number] if cell.cell_type == "code" and "exercise" not in source.tags(cell)
     ]
-    return cells.run(cell.source for cell in code)
+    with mock.patch.multiple(lab, **{name: mock.MagicMock() for name in (*SHOWS, "check")}):
+        return cells.run((cell.source for cell in code), {"__name__": "__main__", "display": mock.Mock()})
 
 
 @pytest.mark.parametrize(

@@ -1,73 +1,102 @@
-"""A test double for a whole Ascend host: CANN, a device, torch_npu, Triton-Ascend's driver and PyPTO's runtime.
+"""A test double for a whole Ascend host: CANN, a device, torch_npu, Triton-Ascend and PyPTO.
 
-`environment` gives the variables under which a new Python process finds it. What is real: torch's dispatch to
-a device of type `npu`, all of Triton-Ascend but its driver, and Huawei's compiler up to its last step. Which
-operators the device has is read from the real torch_npu wheel. What is not: kernels run on npulab's executor
-or PyPTO's verifier, every time is made up, and nothing is computed while the profiler runs, nor on tensors of
-`torch_npu._chip.LARGE` elements or more, unless they were copied straight from the host.
+    python -m standin_host 8.5|9.0|9.1|9.2|future COMMAND...
 
-    python -m standin_host ROW COMMAND...     runs a command on the host of that CANN release
+`environment` gives the variables under which a new Python process finds it, and releases.py says what each
+host has. What is real: torch's dispatch to a device of type `npu`, the front end and passes of Triton-Ascend 3.2.0,
+PyPTO 0.2.0's front end, and Huawei's compiler up to its last step. Which operators the device has is read from
+the real torch_npu wheel. Later releases are these, edited to have the options, language, IR and warnings that
+their sources show. What is not real: kernels run on npulab's executor or PyPTO's verifier, every time is made up,
+and nothing is computed while the profiler runs, nor on tensors of `torch_npu._chip.LARGE` elements or more, unless
+one of them was copied straight from the host.
 """
 
+import dataclasses
+import functools
 import hashlib
+import json
 import os
 import platform
+import shutil
 import subprocess
+import sys
 from importlib import metadata
 from pathlib import Path
 
 from filelock import FileLock
 
-from npulab import paths, versions
-from npulab.install import tools
-from npulab.npuir import toolchain
-from npulab.pto import installation as pypto
-from npulab.triton_ascend import installation as triton
+from standin_host import sources, triton_layout
+from standin_host.releases import HOSTS, PYPTO_HOST_OPTIONS
 
 HERE = Path(__file__).parent
-ROWS = {stack.cann: stack for stack in versions.STACKS}
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "npulab-stand-in")
+"""Apart from npulab's own, which tests replace with an empty one."""
 
 
-def wheel(stack):
-    """The real torch_npu of a row, unpacked and never imported."""
-    tool = tools.Tool("torch_npu", stack.torch_npu, ("--python-version", "3.11", "--no-compile"))
-    tools.install(tool, print)
-    return tool.folder
+def _installed(name):
+    """The folder of something that `npulab setup` has installed."""
+    return Path(os.environ.get("NPULAB_TOOLS") or Path(sys.prefix, "share", "npulab"), name)
+
+
+def _made(name, make):
+    """A folder in the cache, which `make(folder)` fills once."""
+    folder, done = CACHE / name, CACHE / name / "complete"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not done.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            make(folder)
+            done.touch()
+    return folder
+
+
+def _digest(*parts):
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
+
+
+def wheel(host):
+    """The real torch_npu of a host, unpacked and never imported."""
+    version = host.wheel or host.torch_npu
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile", "--only-binary=:all:"]
+    command = [*pip, "--python-version", "3.11", f"torch_npu=={version}", "--target"]
+    return _made(f"torch_npu-{version}", lambda folder: subprocess.run([*command, folder], check=True))
 
 
 def device_library():
     """Builds device.cpp against the installed torch, once."""
     source = HERE / "device.cpp"
-    digest = hashlib.sha256(source.read_bytes()).hexdigest()[:8]
-    library = paths.tool(f"stand-in-device-{digest}-torch-{metadata.version('torch')}.so")
-    with FileLock(f"{library}.lock"):
-        if not library.exists():
-            import torch
-            from torch.utils.cpp_extension import include_paths, library_paths
 
-            draft = library.with_suffix(".tmp")
-            flags = [
-                "-std=c++20",
-                "-shared",
-                "-fPIC",
-                f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-            ]
-            folders = [*(f"-isystem{x}" for x in include_paths()), *(f"-L{x}" for x in library_paths())]
-            subprocess.run(["g++", *flags, *folders, source, "-lc10", "-ltorch_cpu", "-o", draft], check=True)
-            draft.rename(library)
-    return library
+    def build(folder):
+        os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+        import torch
+        from torch.utils.cpp_extension import include_paths, library_paths
+
+        flags = [
+            "-std=c++20",
+            "-shared",
+            "-fPIC",
+            f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        ]
+        flags += [*(f"-isystem{x}" for x in include_paths()), *(f"-L{x}" for x in library_paths())]
+        subprocess.run(
+            ["g++", *flags, source, "-lc10", "-ltorch_cpu", "-o", folder / "device.so"], check=True
+        )
+
+    return _made(f"device-{_digest(source.read_text(), metadata.version('torch'))}", build) / "device.so"
 
 
-def cann(folder, version, chip, compiler=versions.DEFAULT_COMPILER):
-    """The variables that set_env.sh would give, for a CANN with only what the course touches."""
+def cann(folder, version, chip, compiler="1.2.0", install_info="ascend_toolkit_install.info"):
+    """Lays out a CANN with only what the course touches. Returns the variables that set_env.sh would give."""
     _write(
-        folder / f"{platform.machine()}-linux/ascend_toolkit_install.info",
+        folder / f"{platform.machine()}-linux" / install_info,
         f"package_name=Ascend-cann-toolkit\nversion={version}\n",
     )
-    real = toolchain.folder(compiler) / "ascendnpuir/bin/bishengir-compile"
+    real = _installed(f"ascendnpu-ir-{compiler}") / "ascendnpuir/bin/bishengir-compile"
+    (accepted := CACHE / "accepted").mkdir(parents=True, exist_ok=True)
+    script = (HERE / "bishengir-compile.sh").read_text()
     _write(
-        folder / "bin/bishengir-compile",
-        (HERE / "bishengir-compile.sh").read_text().replace("REAL", str(real)),
+        folder / "bin/bishengir-compile", script.replace("REAL", str(real)).replace("ACCEPTED", str(accepted))
     )
     _write(folder / "bin/npu-smi", f"#!/bin/sh\necho 'stand-in npu-smi: {chip}'\n")
     (folder / "include/pto").mkdir(parents=True, exist_ok=True)
@@ -79,34 +108,22 @@ def cann(folder, version, chip, compiler=versions.DEFAULT_COMPILER):
         text=True,
         check=True,
     )
+    return _cann_variables(folder)
+
+
+def _cann_variables(folder):
     return {
         "ASCEND_HOME_PATH": str(folder),
-        "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}",
-        "LD_LIBRARY_PATH": os.pathsep.join(
-            filter(None, [str(folder / "lib64"), os.environ.get("LD_LIBRARY_PATH")])
-        ),
+        "PATH": _prepended("PATH", folder / "bin"),
+        "LD_LIBRARY_PATH": _prepended("LD_LIBRARY_PATH", folder / "lib64"),
     }
 
 
-def environment(folder, row, *, chip="Ascend910B1", zero_fill=True):
-    """Lays out the host of CANN `row` in `folder`. Without `zero_fill`, its loads behave as Triton-Ascend 3.6's."""
-    stack, site = ROWS[row], folder / "site"
-    for name, version in (
-        ("torch_npu", stack.torch_npu),
-        ("triton_ascend", stack.triton_ascend),
-        ("pypto", stack.pypto),
-    ):
-        _write(site / f"{name}-{version}.dist-info/METADATA", f"Name: {name}\nVersion: {version}\n")
-    _write(
-        site / f"torch_npu-{stack.torch_npu}.dist-info/entry_points.txt",
-        "[torch.backends]\ntorch_npu = torch_npu:_autoload\n",
-    )
-    (site / "torch_npu").symlink_to(HERE / "torch_npu")
-    _write(site / "pypto/__init__.py", (HERE / "pypto_runtime.py").read_text())
-    additions = {"backends/ascend/driver.py": "triton_driver.py"} | (
-        {} if zero_fill else {"__init__.py": "no_zero_fill.py"}
-    )
-    _overlay(triton.folder() / "triton", site / "triton", additions)
+def environment(folder, row, *, chip=None):
+    """The variables of the host `row`. Triton's cache is in `folder`, so it warns as on a first run."""
+    host = dataclasses.replace(HOSTS[row], chip=chip or HOSTS[row].chip)
+    ours = [file.read_text() for file in sorted(HERE.glob("*.*"))]
+    root = _made(f"host-{row}-{_digest(host, ours, HERE, sys.prefix)}", functools.partial(_lay_out, host))
     inherited = {
         k: v
         for k, v in os.environ.items()
@@ -114,33 +131,66 @@ def environment(folder, row, *, chip="Ascend910B1", zero_fill=True):
     }
     return {
         **inherited,
-        **cann(folder / "cann", f"{row}.0", chip, stack.compiler),
-        "PYTHONPATH": os.pathsep.join(
-            filter(None, [str(site), str(HERE.parent), os.environ.get("PYTHONPATH")])
-        ),
-        "TRITON_CACHE_DIR": str(paths.cache("stand-in-triton", f"{stack.compiler}-{zero_fill}")),
-        "STANDIN_CHIP": chip,
+        **_cann_variables(root / "cann"),
+        "PYTHONPATH": _prepended("PYTHONPATH", root / "site-packages", HERE.parent),
+        "TRITON_CACHE_DIR": str(folder / "triton-cache"),
+        "STANDIN_HOST": row,
+        "STANDIN_CHIP": host.chip,
         "STANDIN_DEVICE": str(device_library()),
-        "STANDIN_WHEEL": str(wheel(stack)),
-        "STANDIN_PYPTO": str(pypto.package()),
+        "STANDIN_WHEEL": str(wheel(host)),
     }
 
 
-def _overlay(source, target, additions):
-    """Links everything in `source`, except the files of `additions`, which get one of ours appended."""
-    target.mkdir()
-    for entry in source.iterdir():
-        below = {
-            name.partition("/")[2]: text
-            for name, text in additions.items()
-            if name.startswith(f"{entry.name}/")
+def _lay_out(host, root):
+    cann(root / "cann", host.cann, host.chip, host.compiler, host.install_info)
+    site = root / "site-packages"
+    for name in ("torch_npu", "triton_ascend", "pypto"):
+        version = getattr(host, name)
+        _write(site / f"{name}-{version}.dist-info/METADATA", f"Name: {name}\nVersion: {version}\n")
+    _write(
+        site / f"torch_npu-{host.torch_npu}.dist-info/entry_points.txt",
+        "[torch.backends]\ntorch_npu = torch_npu:_autoload\n",
+    )
+    (site / "torch_npu").symlink_to(HERE / "torch_npu")
+    triton_layout.lay_out(_installed("triton-ascend-3.2.0") / "triton", site / "triton", host, host.chip)
+    _lay_out_pypto(site / "pypto", host)
+
+
+def _lay_out_pypto(target, host):
+    if host.pypto.startswith("0.1"):
+        _write(
+            target / "__init__.py",
+            'raise ImportError("This PyPTO has another interface than the lessons use.")',
+        )
+        return
+    places = [str(_installed("pypto-0.2.0")), *sys.path]
+    real = Path(next(iter(metadata.distributions(name="pypto", path=places))).locate_file("pypto"))
+    names = {}
+    if not host.private_names:
+        # `pypto.runtime.__all__` has those that start with `_device`, and the lessons call them.
+        # The parser puts the names of its `_visit` methods together.
+        hidden = {name for name in sources.underscored(real) if not name.startswith(("_device_", "_visit_"))}
+        names = {
+            name: f"{name}_next"
+            for name in (*hidden, "JitCallableWrapper", "DiagnosticContext", "ParserError")
         }
-        if entry.name in additions:
-            _write(target / entry.name, f"{entry.read_text()}\n{(HERE / additions[entry.name]).read_text()}")
-        elif below:
-            _overlay(entry, target / entry.name, below)
-        elif entry.name != "__pycache__":
-            (target / entry.name).symlink_to(entry)
+    # With CANN's variable set, PyPTO would link the device's runtime.
+    before = 'import os as _os, sys as _sys, torch\n_cann = _os.environ.pop("ASCEND_HOME_PATH", None)\n'
+    after = f"""
+if _cann:
+    _os.environ["ASCEND_HOME_PATH"] = _cann
+    from standin_host import pypto_device as _device
+
+    _device.attach(_sys.modules[__name__], {PYPTO_HOST_OPTIONS[host.cann]!r})
+"""
+    sources.mirror(real, target, names=names)
+    (target / "renamed.json").write_text(json.dumps(names))
+    start = target / "__init__.py"
+    start.write_text(before + start.read_text() + after)
+
+
+def _prepended(variable, *folders):
+    return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(variable)]))
 
 
 def _write(path, text):

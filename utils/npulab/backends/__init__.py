@@ -3,7 +3,7 @@
 import functools
 from typing import TYPE_CHECKING
 
-from npulab.imports import ImportHook
+from npulab.system.imports import ImportHook
 
 if TYPE_CHECKING:
     from npulab.backends.base import Backend

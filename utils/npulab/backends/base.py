@@ -4,23 +4,23 @@ import functools
 import importlib
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from npulab import versions
+from npulab import chips, versions
+from npulab.capture import kernels
+from npulab.capture.kernels import KernelCall
+from npulab.errors import KernelError, Unavailable
 from npulab.executor.observer import Observer
+from npulab.language import join, tr
 from npulab.launch import Launch
-from npulab.pto import child
-from npulab.pto.detect import uses_pypto
-from npulab.tensors import copy_inputs
 
 if TYPE_CHECKING:
     from npulab.backends.timers.timing import Timing
-
-T = TypeVar("T")
 
 
 class Backend(ABC):
@@ -29,45 +29,91 @@ class Backend(ABC):
     device_name: str
     vector_cores: int
     cube_cores: int
-    chip = versions.DEFAULT_CHIP
+    chip = chips.DEFAULT.name
     """The chip that kernels are compiled for."""
     compiler = versions.DEFAULT_COMPILER
     """The release of Huawei's compiler that the checks use."""
-    runs_pypto = False
-    """Whether PyPTO kernels run on the device, and not in PyPTO's verifier."""
     speaks_ascend = True
     """Whether kernels go through Triton-Ascend, and so may use what only it has."""
     compiles_for_ascend = False
     """Whether a launch already passes through Huawei's compiler."""
     rehearses = False
     """Whether observers see a rehearsal on the host, and not the launch itself."""
+    blind = ""
+    """Why launches cannot be seen on this host's Triton, if they cannot. Observers are then told nothing."""
 
     def __init__(self) -> None:
-        self.observers: list[Observer] = []
-        self.skipping = False
+        self._own: ContextVar[list[Observer] | None] = ContextVar("observers", default=None)
+        self._open: dict[int, list[Observer]] = {}
+
+    @property
+    def observers(self) -> list[Observer]:
+        """A thread that has opened no block of its own is seen by the observers of the newest block."""
+        own = self._own.get()
+        return [[], *self._open.values()][-1] if own is None else own
+
+    @property
+    def skipping(self) -> bool:
+        return kernels.skipping.get()
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        """How this host differs from the one that npulab knows best. They vary, so no plain text has them."""
+        return ()
 
     @abstractmethod
     def synchronize(self) -> None:
         """Waits until all that was launched has run."""
 
     @contextmanager
-    def observe(self, *observers: Observer) -> Iterator[None]:
-        """Shows every Triton launch in the block to `observers`."""
-        outer = self.observers
-        self.observers = [*outer, *observers]
+    def observe(self, *observers: Observer, alone: bool = False) -> Iterator[None]:
+        """Shows every launch in the block to `observers`. With `alone`, the outer observers do not see it."""
+        everyone = [*(() if alone else self.observers), *observers]
+        self._open[id(everyone)] = everyone
+        announce = functools.partial(self._announce, everyone)
         try:
-            yield
+            with kernels.setting(self._own, everyone), kernels.intercept(announce):
+                yield
         finally:
-            self.observers = outer
+            del self._open[id(everyone)]
 
-    @contextmanager
-    def skipping_launches(self, skipping: bool = True) -> Iterator[None]:
-        """In the block, observers are told of each Triton launch, and it does not run."""
-        outer, self.skipping = self.skipping, skipping
+    def _announce(self, observers: list[Observer], call: KernelCall, proceed: kernels.Proceed) -> Any:
+        __tracebackhide__ = True
+        if call.tuning or observers is not self.observers:
+            return proceed()
         try:
-            yield
-        finally:
-            self.skipping = outer
+            self._rehearse(call, [observer for observer in observers if observer.reads_memory])
+            result = proceed()
+        except Exception as error:
+            call.error = error
+        for observer in observers:
+            observer.ended(call)
+        if call.error:
+            raise call.error
+        return result
+
+    def _rehearse(self, call: KernelCall, observers: list[Observer]) -> None:
+        try:
+            if observers and not self.skipping:
+                call.rehearse()
+        except KernelError as error:
+            if error.kind != "unchecked":
+                raise
+            for observer in observers:
+                observer.unobserved(call.name, str(error))
+
+    def where(self, call: KernelCall, inspected: bool = False) -> str:
+        """Where a launch's values were computed, in words. With `inspected`, also what was checked."""
+        if call.emulated:
+            return call.emulated
+        if not self.rehearses:
+            return tr("on cpu, in bounds, no race") if inspected else tr("on cpu")
+        place = tr("run on {device}").format(device=self.device_name)
+        return join(tr("; "), [place, call.language.rehearsed if inspected else ""])
+
+    def skipping_launches(self) -> AbstractContextManager[None]:
+        """In the block, observers are told of each launch, and it does not run."""
+        return kernels.setting(kernels.skipping, True)
 
     @contextmanager
     def launches(self) -> Iterator[list[Launch]]:
@@ -75,24 +121,6 @@ class Backend(ABC):
         collector = _Collector()
         with self.observe(collector):
             yield collector.launches
-
-    def isolate(self, fn: Callable[..., Any], inputs: Sequence[Any], work: Callable[[Sequence[Any]], T]) -> T:
-        """`work(inputs)`, where `work` calls `fn`: in a child if a PyPTO error could ruin this process.
-
-        A fork cannot use its parent's device, so where PyPTO runs on the device, it runs in this process.
-        """
-        if self.runs_pypto or not uses_pypto(fn):
-            return work(inputs)
-        on_host = copy_inputs(inputs, "cpu")
-        return child.run(lambda: work(on_host))
-
-    def rehearse_pypto(self, fn: Callable[..., Any], inputs: Sequence[Any]) -> None:
-        """Where PyPTO runs on the device, raises first for the mistakes that its verifier finds."""
-        if self.runs_pypto and uses_pypto(fn):
-            importlib.import_module("pypto")
-            from npulab.pto import remote
-
-            remote.rehearse(functools.partial(fn, *copy_inputs(inputs, "cpu")))
 
     def time(self, call: Callable[[], object], **settings: Any) -> "Timing":
         return importlib.import_module(f"npulab.backends.timers.{self.name}").time_call(call, **settings)
@@ -113,6 +141,15 @@ class HostEvent:
         if self._seconds is None or end_event._seconds is None:
             raise RuntimeError("Both events must be recorded before the time between them is asked for.")
         return 1000 * (end_event._seconds - self._seconds)
+
+
+class Inspected(Observer):
+    """Lets a launch reach a device only after its rehearsal on the host."""
+
+    def unobserved(self, kernel: str, reason: str) -> None:
+        raise Unavailable(
+            tr("{kernel} cannot be inspected here: {reason}").format(kernel=kernel, reason=reason)
+        )
 
 
 class _Collector(Observer):

@@ -4,37 +4,40 @@ import math
 import operator
 import platform
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-from npulab import versions
+from npulab import chips
 from npulab.backends.base import Backend, HostEvent
 from npulab.errors import KernelError
 from npulab.executor.ttir.launcher import execute
-from npulab.launch import Launch
+from npulab.language import tr
+from npulab.launch import Launch, own_stage
 from npulab.npuir.compiler import compile_launch
-from npulab.timing.chips import CHIPS
 from npulab.timing.kernels import predict
 from npulab.triton_ascend import installation, patches
 from npulab.triton_ascend.frontend import FrontEnd
+
+_trial_us: ContextVar[list[float] | None] = ContextVar("trial_us", default=None)
+"""While an autotuner times a configuration, the simulated time of each launch."""
 
 
 class CpuBackend(Backend):
     name = "cpu"
     device = torch.device("cpu")
-    vector_cores, cube_cores = versions.DEFAULT_VECTOR_CORES, versions.DEFAULT_CUBE_CORES
+    vector_cores, cube_cores = chips.DEFAULT.vector_cores, chips.DEFAULT.cube_cores
 
     def __init__(self) -> None:
         super().__init__()
-        self.device_name = f"this machine's {platform.machine()} CPU"
-        self._tuning, self._trial_us = False, 0.0
+        self.device_name = tr("this machine's {machine} CPU").format(machine=platform.machine())
         front_end = FrontEnd(installation.ours())
         installation.load_ours()
         front_end.worker.start()
-        patches.install()
+        self.blind = patches.install()
         interface = SimpleNamespace(Event=HostEvent, synchronize=lambda device=None: None)
         driver = {
             "get_benchmarker": lambda: self._time_configuration,
@@ -48,27 +51,30 @@ class CpuBackend(Backend):
         """A launch has run by the time it returns."""
 
     def _run(self, launch: Launch) -> None:
-        launch = replace(launch, grid=_whole(launch.grid), tuning=self._tuning)
-        if launch.tuning and not compile_launch(launch).ok:
+        times = _trial_us.get()
+        launch = replace(launch, grid=_whole(launch.grid), tuning=times is not None)
+        with own_stage():
+            rejected = launch.tuning and not compile_launch(launch).ok
+        if rejected:
             raise _Rejected
-        with torch._C.DisableTorchFunction():
+        with torch._C.DisableTorchFunction(), own_stage():
             for observer in self.observers:
                 observer.launch(launch)
-            if launch.tuning and launch.programs:
-                self._trial_us += predict(launch, compile_launch(launch).module, CHIPS[self.chip]).duration_us
+            if times is not None and launch.programs:
+                times.append(predict(launch, compile_launch(launch).module, chips.DEFAULT).duration_us)
             if not self.skipping:
                 execute(launch, [observer for observer in self.observers if observer.reads_memory])
 
     def _time_configuration(self, call: Callable[[], None], quantiles: Sequence[float]) -> list[float]:
         """The autotuner's clock: simulated milliseconds. As on an NPU, what does not compile never wins."""
-        self._tuning, self._trial_us = True, 0.0
+        outer = _trial_us.set(times := [0.0])
         try:
             call()
         except _Rejected:
-            self._trial_us = math.inf
+            times.append(math.inf)
         finally:
-            self._tuning = False
-        return [self._trial_us / 1000 for _ in quantiles]
+            _trial_us.reset(outer)
+        return [sum(times) / 1000 for _ in quantiles]
 
 
 class _Rejected(Exception):
@@ -79,8 +85,10 @@ def _whole(grid: tuple[Any, Any, Any]) -> tuple[int, int, int]:
     if not all(hasattr(size, "__index__") and size >= 0 for size in grid):
         raise KernelError(
             "grid-limit",
-            f"The grid is {grid}, and each side must be a whole number of programs, 0 or more. "
-            "Use triton.cdiv(n, BLOCK) to divide and round up.",
+            tr(
+                "The grid is {grid}, and each side must be a whole number of programs, 0 or more. Use "
+                "triton.cdiv(n, BLOCK) to divide and round up."
+            ).format(grid=grid),
         )
     x, y, z = map(operator.index, grid)
     return x, y, z

@@ -1,19 +1,23 @@
 """An Ascend NPU, through torch_npu and the host's Triton-Ascend.
 
-Written against the source of each torch_npu in the version table, and tested against a stand-in. It has not
-run on a device.
+It uses only their documented calls, so it refuses no release and no chip. It is written against their source,
+and tested against a stand-in. It has not run on a device.
 """
 
+import functools
 import os
 
 import torch
 import torch_npu
 
-from npulab import cann
+from npulab import chips
+from npulab.backends import trial
 from npulab.backends.device import DeviceBackend
 from npulab.errors import SetupError
-from npulab.pto.installation import device_obstacle
+from npulab.language import tr
+from npulab.system import cann
 from npulab.triton_ascend import installation, patches
+from npulab.triton_ascend.frontend import FrontEnd
 
 DEVICE_VARIABLE = "TILE_FWK_DEVICE_ID"
 """PyPTO's own name for the choice of device. Triton and torch follow it here, so that all agree."""
@@ -29,18 +33,35 @@ class NpuBackend(DeviceBackend):
         torch_npu.npu.set_device(index)
         os.environ[DEVICE_VARIABLE] = str(index)
         self.device = torch.device("npu", index)
-        self.device_name = self.chip = torch_npu.npu.get_device_name(index)
-        cann.require_supported(self.chip)
+        self.device_name = torch_npu.npu.get_device_name(index)
         self.compiler = stack.compiler
-        self.runs_pypto = device_obstacle(stack) is None
-        self._triton_ascend = installation.for_npu(stack.triton_ascend)
-        remedy = "Run `pip uninstall triton triton-ascend`, then `npulab setup`."
-        installation.require_loadable(ascend=True, remedy=remedy)
-        patches.install()
+        self.triton = installation.load_hosts(stack.triton_ascend)
+        self.blind = patches.install()
         self.cube_cores, self.vector_cores = patches.core_counts(index)
+        self.chip = chips.nearest(self.device_name, self.cube_cores).name
 
-    def triton_ascend(self) -> installation.Installation:
-        return self._triton_ascend
+    @functools.cached_property
+    def front_end(self) -> FrontEnd:
+        """The host's if it passes the trial, since the device runs what that makes. Otherwise ours."""
+        hosts = FrontEnd(self.triton)
+        self.front_end_decides = not trial.remembered_failure(hosts, self.compiler)
+        if self.front_end_decides:
+            return hosts
+        hosts.worker.stop()
+        return FrontEnd(installation.ours())
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        found = [cann.novelty()]
+        if front_end := vars(self).get("front_end"):
+            hosts = tr("IR from the host's Triton-Ascend {version}")
+            ours = tr("IR from npulab's Triton-Ascend {version}, and not from the host's")
+            found.append((hosts if self.front_end_decides else ours).format(version=front_end.source.version))
+        if self.chip != self.device_name:
+            found.append(
+                tr("inspected for the {chip}, the nearest chip that npulab knows").format(chip=self.chip)
+            )
+        return tuple(filter(None, found))
 
     def synchronize(self) -> None:
         torch_npu.npu.synchronize(self.device)
@@ -52,5 +73,6 @@ def _chosen_device() -> int:
     if not chosen:
         return torch_npu.npu.current_device() if torch_npu.npu.is_initialized() else 0
     if not chosen.isdecimal() or int(chosen) >= count:
-        raise SetupError(f"{DEVICE_VARIABLE} is {chosen!r}, and this process sees NPUs 0 to {count - 1}.")
+        problem = tr("{variable} is {chosen!r}, and this process sees NPUs 0 to {last}.")
+        raise SetupError(problem.format(variable=DEVICE_VARIABLE, chosen=chosen, last=count - 1))
     return int(chosen)

@@ -9,6 +9,7 @@ import numpy as np
 from npulab.errors import KernelError
 from npulab.executor.dtypes import is_float
 from npulab.executor.observer import Combine, Observer
+from npulab.language import tr
 from npulab.mlir.ir import Op
 
 _TRIPLES = 256
@@ -32,14 +33,18 @@ class AssociativityCheck(Observer):
         ab, bc = combine(a, b), combine(b, c)
         left, right = combine(ab, c), combine(a, bc)
         gaps = np.max([_gap(*parts) for parts in zip(left, right, a, b, c, ab, bc, strict=True)], axis=0)
+        # A NaN has no order, so a function that compares may group it either way.
+        gaps[np.any([x != x for x in (*a, *b, *c)], axis=0)] = 0
         if gaps.max() > 1:
             a_, b_, c_, left_, right_ = (_show(state, int(gaps.argmax())) for state in (a, b, c, left, right))
             raise KernelError(
                 "non-associative",
-                f"This scan's combine function f is not associative. With a = {a_}, b = {b_} and c = {c_} from "
-                f"your data, f(f(a, b), c) is {left_} but f(a, f(b, c)) is {right_}.\n{op.quote()}\n"
-                "A scan may group its elements in any way. For a recurrence such as h = decay * h + x, scan "
-                "pairs (decay, x), and combine them as (d1 * d2, x1 * d2 + x2).",
+                tr(
+                    "This scan's combine function f is not associative. With a = {a}, b = {b} and c = {c} from your "
+                    "data, f(f(a, b), c) is {left} but f(a, f(b, c)) is {right}.\n{quote}\nA scan may group its "
+                    "elements in any way. For a recurrence such as h = decay * h + x, scan pairs (decay, x), and "
+                    "combine them as (d1 * d2, x1 * d2 + x2)."
+                ).format(a=a_, b=b_, c=c_, left=left_, right=right_, quote=op.quote()),
             )
 
 

@@ -2,23 +2,26 @@
 
 import contextlib
 import io
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from npulab import backends
+from npulab.capture.kept import Kept, preserved
 from npulab.checking.compare import Tolerance, as_tensors
 from npulab.checking.compiled import Form
-from npulab.checking.inspection import Concern, Inspection
+from npulab.checking.findings import Policy
+from npulab.checking.inspection import Inspection
 from npulab.checking.marks import Marks
-from npulab.checking.state import Captured
+from npulab.errors import SetupError
 from npulab.executor.observer import Observer
 from npulab.executor.time_limit import DEFAULT_SECONDS
-from npulab.introspection import Function
-from npulab.tensors import copy_inputs
-from npulab.triton_ascend.diagnostics import explained, require_not_interpreted
+from npulab.language import tr
+from npulab.pytorch.tensors import copy_inputs, storage_key, tensors_in
+from npulab.triton_ascend.diagnostics import require_not_interpreted
+from npulab.usercode.introspection import Function
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,16 @@ class Outcome:
     inspection: Inspection
     inputs: Sequence[Any]
     """As the call left them."""
+    effects: dict[object, torch.Tensor]
+    """What else it left behind."""
+
+
+def effects(kept: Kept, inputs: Sequence[Any]) -> dict[object, torch.Tensor]:
+    """Copies of the inputs' gradients, and of the user's tensors that a call has written, under lasting keys."""
+    found: dict[object, Any] = {n: each.grad for n, each in enumerate(tensors_in(inputs)) if each.is_leaf}
+    found |= {(storage_key(each), each.shape, each.stride()): each for each in kept.written()}
+    dense = {key: each for key, each in found.items() if each is not None and not each.is_sparse}
+    return {key: as_tensors(each, "")[0] for key, each in dense.items()}
 
 
 @dataclass(frozen=True)
@@ -36,37 +49,39 @@ class Attempt:
     time_limit: float = DEFAULT_SECONDS
     call: Callable[[Function, Sequence[Any]], Any] = field(default=lambda fn, inputs: fn(*inputs))
     """How to call `fn`. An exercise puts its guard here."""
-    refuses: Collection[Concern] = ()
-    """The concerns that are errors. The others are notes."""
+    policy: Policy = field(default_factory=Policy)
     tolerance: Tolerance = field(default_factory=Tolerance)
+    compares_inputs: bool = True
     as_compiled: bool = True
     """Whether to run the compiled code too."""
     keep: Form | None = None
     """The form whose values each launch leaves in its tensors, in place of the back end's own."""
-    captured: Captured | None = None
+    retune: bool = True
     second_mark: bool = False
     observers: Sequence[Observer] = ()
 
     def run(self) -> Outcome:
-        if self.captured:
-            self.captured.restore()
-        return backends.active().isolate(self.fn, self.inputs, self._run)
+        require_not_interpreted(self.fn)
+        copies, marks = copy_inputs(self.inputs), Marks(self.second_mark)
+        inspection = Inspection(backends.active(), self.time_limit, self.policy)
+        if self.as_compiled:
+            inspection.check_compiled(self.tolerance.for_any_tensor(), self.keep)
+        try:
+            with (
+                preserved(self.fn, *copies, leave=copies) as kept,
+                inspection.watching(*self.observers, marks, retune=self.retune),
+                marks.applied(self.fn),
+            ):
+                outputs = as_tensors(self.call(self.fn, copies), tr("Your function"))
+                outcome = Outcome(outputs, inspection, copies, effects(kept, copies))
+        except Exception as error:
+            if not isinstance(error, SetupError):
+                self.policy.enforce(inspection.stopped)
+            raise inspection.explained(error) from None
+        self.policy.enforce(inspection.stopped)
+        return outcome
 
     def again(self, **changes: Any) -> Outcome:
         """The same call with something changed, and without repeating its prints."""
         with contextlib.redirect_stdout(io.StringIO()):
             return replace(self, **{"as_compiled": False, **changes}).run()
-
-    def _run(self, inputs: Sequence[Any]) -> Outcome:
-        require_not_interpreted(self.fn)
-        backend, copies = backends.active(), copy_inputs(inputs)
-        inspection, marks = Inspection(backend, self.time_limit), Marks(self.second_mark)
-        if self.as_compiled:
-            inspection.check_compiled(self.tolerance.for_any_tensor(), self.keep)
-        observers = (*self.observers, *inspection.observers(), marks)
-        try:
-            with backend.observe(*observers), marks.applied(self.fn), inspection.intercepting():
-                result = self.call(self.fn, copies)
-        except Exception as error:
-            raise inspection.refusal(error) or explained(error) from None
-        return Outcome(as_tensors(result, "Your function"), inspection, copies)

@@ -1,31 +1,39 @@
 """The result of `lab.check`, and the words that describe it."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 from npulab import backends
 from npulab.checking.attempt import Attempt
-from npulab.checking.compare import is_all_nan, summary
+from npulab.checking.compare import summary
+from npulab.checking.findings import RISKS
+from npulab.checking.inspection import Inspection
 from npulab.checking.lowering import CompiledError
 from npulab.checking.trace import Trace, record
 from npulab.checking.verify import Verdict, verify
 from npulab.errors import KernelError, Kind
-from npulab.introspection import Function, name_of, require_launcher
-from npulab.pto.detect import uses_pypto
+from npulab.language import join, plural, tr
+from npulab.usercode.introspection import Function, name_of, require_launcher
 
 _TRACED = ("out-of-bounds", "race", "unwritten-output")
+
+listeners: list[Callable[[Inspection | KernelError], None]] = []
+"""Each hears how every check ended, unless that was expected. The pytest plug-in is one."""
 
 
 @dataclass(frozen=True, repr=False)
 class Checked:
     name: str
-    status: Literal["passed", "failed", "expected", "skipped"]
+    status: Literal["passed", "unchecked", "failed", "expected", "skipped"]
     headline: str = ""
     detail: str = ""
     error: KernelError | None = None
     attempt: Attempt | None = field(default=None, compare=False)
     """The call that gave the error."""
+    waived: tuple[str, ...] = ()
+    """The names in `allow` that let a finding pass."""
 
     def __repr__(self) -> str:
         return f"<check of {self.name}>"
@@ -39,57 +47,83 @@ def check(attempt: Attempt, reference: Function, expect: Kind | None, ascend_onl
     require_launcher(reference, "The reference")
     if expect not in (None, *get_args(Kind)):
         raise ValueError(f"expect must be one of {', '.join(get_args(Kind))}, not {expect!r}.")
-    backend, name = backends.active(), name_of(attempt.fn)
+    backend, name, policy = backends.active(), name_of(attempt.fn), attempt.policy
     if ascend_only and not backend.speaks_ascend:
-        return Checked(name, "skipped", f"Not run on {backend.name}:", f"only Ascend has {ascend_only}.")
+        why = tr("only Ascend has {feature}.").format(feature=ascend_only)
+        return Checked(name, "skipped", tr("Not run on {backend}:").format(backend=backend.name), why)
+    attempt = replace(attempt, policy=replace(policy, on_purpose=expect not in (None, "unchecked")))
     try:
         verdict = verify(attempt, reference)
     except KernelError as error:
         if error.kind == expect:
-            return Checked(name, "expected", f"{name} fails, as expected: {error.kind}", "", error, attempt)
-        return Checked(name, "failed", error=error, attempt=attempt)
+            headline = tr("{name} fails, as expected: {kind}").format(name=name, kind=error.kind)
+            return Checked(name, "expected", headline, "", error, attempt)
+        if (
+            expect
+            and error.kind == "unchecked"
+            and backend.rehearses
+            and "unchecked" not in policy.also_fails
+        ):
+            headline = tr("{name} is broken on purpose, so it does not run uninspected").format(name=name)
+            return Checked(name, "unchecked", headline, "", error)
+        for listener in listeners:
+            listener(error)
+        return Checked(name, "failed", error=_with_waiver(error), attempt=attempt)
     if expect:
-        raise KernelError(
-            "mismatch", f"{name} passes, but expect={expect!r} says it should fail. Remove expect=."
-        )
+        message = tr("{name} passes, but expect={kind!r} says it should fail. Remove expect=.")
+        raise KernelError("mismatch", message.format(name=name, kind=expect))
+    return _passed(name, verdict)
+
+
+def _with_waiver(error: KernelError) -> KernelError:
+    if error.finding in RISKS:
+        advice = tr('If you mean it, pass allow=["{name}"] to lab.check.').format(name=error.finding)
+        error.args = (join("\n", [error, advice]),)
+    return error
+
+
+def _passed(name: str, verdict: Verdict) -> Checked:
+    inspection = verdict.inspection
+    for listener in listeners:
+        listener(inspection)
     kinds = Counter(summary(comparison.actual) for comparison in verdict.comparisons)
-    outputs = ", ".join(kind if count == 1 else f"{count} results of {kind}" for kind, count in kinds.items())
-    detail = f"{outputs}, {_closeness(verdict)} · {what_was_checked(attempt, verdict)}"
-    if all(is_all_nan(each.expected) for each in verdict.comparisons):
-        return Checked(name, "skipped", f"{name} gives only NaN, as torch does", detail)
-    return Checked(name, "passed", f"✓ {name} matches torch", detail)
-
-
-def _closeness(verdict: Verdict) -> str:
+    parts = [plural("{kind}", "{count} results of {kind}", count, kind=kind) for kind, count in kinds.items()]
     worst = max(each.largest_error for each in verdict.comparisons)
-    return f"largest error {worst:.1e}" if worst else "exactly"
+    parts.append(tr("largest error {error:.1e}").format(error=worst) if worst else tr("exactly"))
+    detail = join(" · ", [join(tr(", "), parts), what_was_checked(inspection)])
+    waivers = filter(None, map(inspection.policy.waiver, inspection.findings))
+    waived = tuple(dict.fromkeys(waiver.name for waiver in waivers))
+    if inspection.is_complete():
+        return Checked(name, "passed", tr("✓ {name} matches torch").format(name=name), detail, waived=waived)
+    headline = tr("{name} matches torch, but not every check could run").format(name=name)
+    return Checked(name, "unchecked", headline, detail, waived=waived)
 
 
-def what_was_checked(attempt: Attempt, verdict: Verdict) -> str:
+def what_was_checked(inspection: Inspection) -> str:
     """Where the function ran, and which checks it passed beside its values."""
-    backend, inspection = backends.active(), verdict.inspection
-    if uses_pypto(attempt.fn):
-        parts = [f"run on {backend.device_name}" if backend.runs_pypto else "computed by PyPTO's verifier"]
-    elif inspection.unobserved_because:
-        parts = [f"run on {backend.device_name}"]
-    elif not inspection.launches:
-        parts = [f"run on {backend.name}; it launched no kernel for us to inspect"]
-    elif backend.rehearses:
-        parts = [f"run on {backend.device_name}; bounds and races checked on the host"]
-    else:
-        parts = ["on cpu, in bounds, no race"]
-    also_ran = inspection.findings and not any(each.unchecked for each in inspection.findings)
-    verb = "also run as compiled" if also_ran and not inspection.unobserved_because else "compiles"
-    accepted = (each for each in inspection.compiled if each.ok)
-    parts += dict.fromkeys(
-        f"{verb} for {each.chip.removeprefix('Ascend')} ({each.version})" for each in accepted
-    )
-    return " · ".join([*parts, *inspection.notes()])
+    backend, policy = inspection.backend, inspection.policy
+    doubtful = {
+        each.kernel for each in inspection.findings if each.name in ("unchecked", "race", "out-of-bounds")
+    }
+    parts = [backend.where(call, inspected=call.name not in doubtful) for call in inspection.calls]
+    if not parts and inspection.is_complete():
+        parts = [tr("run on {backend}; it launched no kernel for us to inspect").format(backend=backend.name)]
+    for each in (each for each in inspection.compiled if each.ok):
+        words = (
+            tr("also run as compiled for {chip} ({version})")
+            if inspection.is_complete()
+            else tr("compiles for {chip} ({version})")
+        )
+        parts.append(words.format(chip=each.chip.removeprefix("Ascend"), version=each.version))
+    parts += [*(backend.remarks if inspection.launches else ()), *policy.notes(inspection.findings)]
+    for each in (each for each in inspection.compiled if each.scalar_lines):
+        parts.append(tr("scalar on Ascend: {lines}").format(lines=join(tr(", "), each.scalar_lines)))
+    return join(" · ", dict.fromkeys(parts))
 
 
 def trace_of(error: KernelError, attempt: Attempt) -> Trace | None:
     """A trace of the failing call, where one helps."""
-    if error.kind not in _TRACED or uses_pypto(attempt.fn):
+    if error.kind not in _TRACED:
         return None
     trace = record(attempt.fn, attempt.inputs, quietly=True, compiled=isinstance(error, CompiledError))
     return trace if trace.panels else None

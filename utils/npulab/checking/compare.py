@@ -6,14 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from npulab.errors import KernelError
+from npulab.language import capitalized, join, tr
 
 TOLERANCES = {torch.float64: 1e-10, torch.float32: 5e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 
 _GAP, _SMALLEST_GROUP = 64, 4
 _PIECE = 1 << 18
+BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 Setting = float | Sequence[float | None] | None
 """One value for all results, or one for each. None means the default for the dtype."""
@@ -49,6 +52,13 @@ class Tolerance:
             setting[position] if isinstance(setting, Sequence) else setting for setting in vars(self).values()
         ]
 
+    def loosest(self) -> "Tolerance":
+        """For an input that is updated in place. It may hold any one of the results."""
+        settings = (each if isinstance(each, Sequence) else [each] for each in vars(self).values())
+        return Tolerance(
+            *(max((each for each in values if each is not None), default=None) for values in settings)
+        )
+
     def for_any_tensor(self) -> "Tolerance":
         """The strictest that applies to some result, for comparing tensors that are not results."""
         given = any(setting is not None for setting in (self.rtol, self.atol))
@@ -80,65 +90,73 @@ class Comparison:
     """Whether this is a float result, and the caller gave no tolerance for it."""
     off_by_one: float = 0
     """The share of the elements of an integer result that may differ by 1."""
+    largest_error: float = 0
 
     def allowed(self, expected: torch.Tensor) -> torch.Tensor:
         relative = self.rtol * expected.double().abs().nan_to_num(0, 0)
         return relative.clamp(min=self.atol) if self.is_default else relative + self.atol
 
     @property
-    def errors(self) -> torch.Tensor:
-        """How far off each element is; 0 where both are the same infinity, or both NaN."""
-        gap = (self.actual.double() - self.expected.double()).abs()
-        return gap.nan_to_num(torch.inf, torch.inf).where(~same(self.actual, self.expected), 0.0)
-
-    @property
-    def largest_error(self) -> float:
-        pieces = _pieces(self.actual, self.expected)
-        unequal = (replace(self, actual=a, expected=b) for a, b in pieces if not torch.equal(a, b))
-        return max((float(piece.errors.max()) for piece in unequal), default=0.0)
+    def worst(self) -> tuple[int, ...]:
+        """The index of the wrong element that is furthest off."""
+        where = self.wrong.nonzero()
+        return tuple(where[_errors(self.actual[self.wrong], self.expected[self.wrong]).argmax()].tolist())
 
     def explain(self) -> str:
         where = self.wrong.nonzero()
-        first = tuple(where[0].tolist())
-        worst = tuple(where[self.errors[self.wrong].argmax()].tolist())
-        relative = f"{self.rtol:.2g} × |torch's value|"
+        first, worst = tuple(where[0].tolist()), self.worst
+        relative = tr("{rtol:.2g} × |torch's value|").format(rtol=self.rtol)
         allowed = (
-            f"allowed: {relative}, and at least {self.atol:.2g}"
+            tr("allowed: {relative}, and at least {atol:.2g}").format(relative=relative, atol=self.atol)
             if self.is_default
-            else f"allowed: {self.atol:.2g} + {relative}"
+            else tr("allowed: {atol:.2g} + {relative}").format(atol=self.atol, relative=relative)
         )
         exact = (
-            f"at most {self.off_by_one * 100:g}% may differ, by 1"
+            tr("at most {off_by_one:g}% may differ, by 1").format(off_by_one=self.off_by_one * 100)
             if self.off_by_one
-            else "they must be equal"
+            else tr("they must be equal")
         )
         if not first:
-            return f"{self.name.capitalize()} differs from torch's: {self._element(first)}."
+            return tr("{name} differs from torch's: {element}.").format(
+                name=capitalized(self.name), element=self._element(first)
+            )
         lines = [
-            f"{len(where):,} of {self.wrong.numel():,} elements of {self.name} ({summary(self.actual)}) differ "
-            f"from torch's ({allowed if self.rtol or self.atol else exact}).",
-            f"    first  {self._element(first)}",
+            tr(
+                "{count:,} of {total:,} elements of {name} ({summary}) differ from torch's ({allowed})."
+            ).format(
+                count=len(where),
+                total=self.wrong.numel(),
+                name=self.name,
+                summary=summary(self.actual),
+                allowed=allowed if self.rtol or self.atol else exact,
+            ),
+            tr("    first  {element}").format(element=self._element(first)),
         ]
         if worst != first:
-            lines.append(f"    worst  {self._element(worst)}")
+            lines.append(tr("    worst  {element}").format(element=self._element(worst)))
         if len(where) > 1:
-            lines.append(f"    where  {extent(self.wrong)}")
-        nans = int(self.actual.isnan().sum()), int(self.expected.isnan().sum())
-        if any(nans):
-            lines.append(f"    NaNs   {nans[0]:,} in yours, {nans[1]:,} in torch's")
-        return "\n".join(lines)
+            lines.append(tr("    where  {extent}").format(extent=extent(self.wrong)))
+        yours, right = int(self.actual.isnan().sum()), int(self.expected.isnan().sum())
+        if yours or right:
+            lines.append(
+                tr("    NaNs   {yours:,} in yours, {right:,} in torch's").format(yours=yours, right=right)
+            )
+        return join("\n", lines)
 
     def _element(self, index: tuple[int, ...]) -> str:
         yours, right = self.actual[index].item(), self.expected[index].item()
-        digits = ".7g" if self.actual.is_floating_point() else ""
-        gap = abs(yours - right)
-        off = f", off by {gap:{digits and '.3g'}}" if math.isfinite(gap) else ""
-        return f"{f'{list(index)}: ' if index else ''}yours {yours:{digits}}, torch {right:{digits}}{off}"
+        many, few = (".7g", ".3g") if self.actual.is_floating_point() else ("", "")
+        values = tr("yours {yours}, torch {right}").format(
+            yours=format(yours, many), right=format(right, many)
+        )
+        if math.isfinite(gap := abs(yours - right)):
+            values += tr(", off by {gap}").format(gap=format(gap, few))
+        return f"{list(index)}: " + values if index else values
 
 
 def summary(tensor: torch.Tensor) -> str:
-    shape = "×".join(map(str, tensor.shape)) or "one"
-    return f"{shape} {str(tensor.dtype).removeprefix('torch.')}"
+    shape, dtype = "×".join(map(str, tensor.shape)), str(tensor.dtype).removeprefix("torch.")
+    return f"{shape} {dtype}" if shape else tr("one {dtype}").format(dtype=dtype)
 
 
 def extent(marked: torch.Tensor) -> str:
@@ -149,25 +167,27 @@ def extent(marked: torch.Tensor) -> str:
         f"{low}:{high + 1}" if high > low else str(low) for low, high in zip(lows, highs, strict=True)
     )
     full = marked[tuple(slice(low, high + 1) for low, high in zip(lows, highs, strict=True))].all()
-    return f"{'all of' if full else 'within'} [{box}]"
+    return (tr("all of [{box}]") if full else tr("within [{box}]")).format(box=box)
 
 
 def as_tensors(result: Any, who: str) -> list[torch.Tensor]:
     """What a function returned, as copies on the host: both functions may return the same tensor."""
-    items = list(result) if isinstance(result, tuple | list) else [result]
+    items = [item for item in result if item is not None] if isinstance(result, tuple | list) else [result]
     if not items or not all(isinstance(item, torch.Tensor) for item in items):
-        found = "nothing" if result is None else f"a {type(result).__name__}"
+        found = tr("nothing") if result is None else tr("a {type}").format(type=type(result).__name__)
         raise KernelError(
             "mismatch",
-            f"{who} returned {found}, and must return a tensor or a tuple of tensors. "
-            "A launch returns no values: return the tensor that the kernel wrote to.",
+            tr(
+                "{who} returned {found}, and must return a tensor or a tuple of tensors. A launch returns no "
+                "values: return the tensor that the kernel wrote to."
+            ).format(who=who, found=found),
         )
     hosted = (item.detach().to("cpu", copy=True) for item in items)
     return [torch.view_as_real(item.resolve_conj()) if item.is_complex() else item for item in hosted]
 
 
 def output_name(position: int, count: int) -> str:
-    return "the result" if count == 1 else f"result {position}"
+    return tr("the result") if count == 1 else tr("result {position}").format(position=position)
 
 
 def compare(
@@ -176,19 +196,24 @@ def compare(
     """Raises for another count, shape or dtype. Wrong values are the caller's to report."""
     if len(actual) != len(expected):
         raise KernelError(
-            "mismatch", f"Your function returned {len(actual)} tensors, and torch {len(expected)}."
+            "mismatch",
+            tr("Your function returned {count} tensors, and torch {expected}.").format(
+                count=len(actual), expected=len(expected)
+            ),
         )
     comparisons = []
     for position, (yours, right) in enumerate(zip(actual, expected, strict=True)):
         name = output_name(position, len(actual))
         for fact, a, b in (
-            ("shape", tuple(yours.shape), tuple(right.shape)),
-            ("dtype", yours.dtype, right.dtype),
+            (tr("shape"), tuple(yours.shape), tuple(right.shape)),
+            (tr("dtype"), yours.dtype, right.dtype),
         ):
             if a != b:
                 raise KernelError(
                     "mismatch",
-                    f"The {fact} of {name} is {a}, and torch's is {b}. Check how the output is allocated.",
+                    tr(
+                        "The {fact} of {name} is {a}, and torch's is {b}. Check how the output is allocated."
+                    ).format(fact=fact, name=name, a=a, b=b),
                 )
         if yours.dtype == torch.bool:
             yours = yours.view(torch.uint8) != 0  # A kernel may leave any byte but 0 for true.
@@ -206,28 +231,43 @@ def _compare_values(
 ) -> Comparison:
     default = TOLERANCES.get(right.dtype, 0.0)
     is_default = bool(default) and rtol is None and atol is None
-    rtol, wrong = default if rtol is None else rtol, same(yours, right).logical_not_()
-    if not wrong.any():
-        return Comparison(name, yours, right, wrong, rtol, atol or 0.0, is_default)
-    if atol is None and default and rtol:
-        # A fixed atol would let a row of zeros pass for a softmax, so it follows the result's typical size.
-        precision = torch.finfo(right.dtype)
-        atol = max(rtol * typical_size(right), 2 * precision.tiny * precision.eps)
-    comparison = Comparison(name, yours, right, wrong, rtol, atol or 0.0, is_default)
-    if rtol or atol:
-        pieces = _pieces(yours, right)
-        near = torch.cat([(a.double() - b.double()).abs() <= comparison.allowed(b) for a, b in pieces])
-        wrong = wrong & ~near.view(wrong.shape)
+    rtol = default if rtol is None else rtol
+    wrong = torch.from_numpy(np.zeros(right.shape, bool))  # Its pages cost nothing until they are written.
+    comparison, largest = Comparison(name, yours, right, wrong, rtol, atol or 0.0, is_default), 0.0
+    for at, a, b in _unequal(yours, right):
+        if atol is None and default and rtol:
+            # A fixed atol would let a row of zeros pass for a softmax, so it follows the result's typical size.
+            precision = torch.finfo(right.dtype)
+            atol = max(rtol * typical_size(right), 2 * precision.tiny * precision.eps)
+            comparison = replace(comparison, atol=atol)
+        errors = _errors(a, b)
+        largest = max(largest, float(errors.max()))
+        is_wrong = errors > comparison.allowed(b) if rtol or atol else ~same(a, b)
+        wrong.view(-1)[at[is_wrong]] = True
     if off_by_one and not right.is_floating_point():
-        near = wrong & ((yours.long() - right.long()).abs() == 1)
-        wrong = wrong & ~near if int(near.sum()) <= off_by_one * near.numel() else wrong
+        near = (yours[wrong].long() - right[wrong].long()).abs() == 1
+        if int(near.sum()) <= off_by_one * wrong.numel():
+            wrong[wrong.clone()] = ~near
         comparison = replace(comparison, off_by_one=off_by_one)
-    return replace(comparison, wrong=wrong)
+    return replace(comparison, largest_error=largest)
 
 
-def _pieces(a: torch.Tensor, b: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """Whole float64 copies of a large result would take most of a check's memory."""
-    return zip(a.reshape(-1).split(_PIECE), b.reshape(-1).split(_PIECE), strict=True)
+def _errors(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    """How far off each element is; 0 where both are the same infinity, or both NaN."""
+    gap = (actual.double() - expected.double()).abs()
+    return gap.nan_to_num(torch.inf, torch.inf).where(~same(actual, expected), 0.0)
+
+
+def _bits(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.contiguous().view(-1).view(BITS[tensor.element_size()]).numpy()
+
+
+def _unequal(a: torch.Tensor, b: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
+    """The places and values of the elements whose bits differ, a piece at a time, to save memory."""
+    ours, theirs = _bits(a), _bits(b)
+    for start in range(0, len(ours), _PIECE):
+        if len(at := start + np.flatnonzero(ours[start : start + _PIECE] != theirs[start : start + _PIECE])):
+            yield torch.from_numpy(at), *(torch.from_numpy(bits[at]).view(a.dtype) for bits in (ours, theirs))
 
 
 def same(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

@@ -1,14 +1,17 @@
 """Runs each launch a second time, as Huawei's compiler emitted it, and compares the two runs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import torch
 
+from npulab.capture.kernels import KernelCall
 from npulab.checking import lowering
 from npulab.checking.compare import Tolerance, compare
+from npulab.checking.findings import DIFFERS, Finding
 from npulab.errors import KernelError
 from npulab.executor.evaluate import MissingOperation
 from npulab.executor.hivm.launcher import execute
@@ -17,10 +20,10 @@ from npulab.executor.memory import Buffer, Memory
 from npulab.executor.observer import Access, Observer
 from npulab.executor.time_limit import TimeLimit
 from npulab.executor.ttir.launcher import module_of
+from npulab.language import tr
 from npulab.launch import Launch
 from npulab.mlir.ir import Op, Value
 from npulab.npuir.compiled import Compiled
-from npulab.triton_ascend.patches import Call, Proceed
 
 Form = Literal["source", "compiled"]
 _POINTER_STEPS = ("tt.addptr", "tt.splat", "tt.broadcast", "tt.make_tensor_ptr", "tt.advance")
@@ -29,13 +32,16 @@ _POINTER_STEPS = ("tt.addptr", "tt.splat", "tt.broadcast", "tt.make_tensor_ptr",
 class _Writers(Observer):
     """For each element, the first and the last program that wrote it. Programs count from 1 here."""
 
-    def __init__(self) -> None:
+    def __init__(self, programs: int) -> None:
+        self._dtype = np.min_scalar_type(programs)
         self.first: dict[str, np.ndarray] = {}
         self.last: dict[str, np.ndarray] = {}
         self.stored: dict[str, np.ndarray] = {}
         """Where a write was no atomic."""
         self._runs: dict[str, list[Access]] = {}
-        """While each write to a tensor starts after the one before, none is shared, and they are only listed."""
+        """Writes to runs of elements are only listed, until two of them prove to overlap."""
+        self.earlier: dict[str, np.ndarray] = {}
+        """The elements that were shared before a barrier."""
         self.ops: dict[str, dict[Op, None]] = {}
         self.stray_read: Access | None = None
         self.lanes = 0
@@ -47,10 +53,10 @@ class _Writers(Observer):
         name, index = access.buffer.name, access.index
         self.lanes += access.lanes
         self.ops.setdefault(name, {})[access.op] = None
-        runs = self._runs.setdefault(name, [])
-        moves_on = isinstance(index, slice) and (not runs or index.start >= runs[-1].index.stop)  # type: ignore[union-attr]
-        runs.append(access if access.values is None else replace(access, values=None))
-        if name in self.first or not moves_on:
+        self._runs.setdefault(name, []).append(
+            access if access.values is None else replace(access, values=None)
+        )
+        if name in self.first or not isinstance(index, slice):
             self.enter(name)
 
     batch = access
@@ -59,7 +65,7 @@ class _Writers(Observer):
         for access in (each for run in self._runs.pop(name, ()) for each in run.by_program()):
             index, program = access.index, access.program + 1
             if name not in self.first:
-                self.first[name], self.last[name] = np.zeros((2, access.buffer.extent), np.uint16)
+                self.first[name], self.last[name] = np.zeros((2, access.buffer.extent), self._dtype)
                 self.stored[name] = np.zeros(access.buffer.extent, bool)
             first = self.first[name][index]
             self.first[name][index], self.last[name][index] = np.where(first, first, program), program
@@ -70,20 +76,24 @@ class _Writers(Observer):
         if access.kind == "load":
             self.stray_read = self.stray_read or access
 
+    def may_share(self, name: str) -> bool:
+        spans = sorted((each.index.start, each.index.stop) for each in self._runs.get(name, ()))  # type: ignore[union-attr]
+        if any(later[0] < earlier[1] for earlier, later in itertools.pairwise(spans)):
+            self.enter(name)
+        return name in self.first
+
+    def barrier(self) -> None:
+        """A program may write what another wrote before the barrier."""
+        for name in list(self._runs):
+            self.enter(name)
+        for name in self.first:
+            self.earlier[name] = self.shared(name)
+            self.first[name][:] = 0
+            self.stored[name][:] = False
+
     def shared(self, name: str) -> np.ndarray:
         """The elements that several programs wrote, and not only with atomics."""
-        return (self.first[name] != self.last[name]) & self.stored[name]
-
-
-@dataclass(frozen=True)
-class Findings:
-    error: KernelError | None = None
-    """A write outside a tensor, or a race."""
-    stray_read: KernelError | None = None
-    difference: KernelError | None = None
-    """Values that differ from the source's. They matter only if the function's result is then wrong."""
-    unchecked: str = ""
-    """Why the compiled code was not run to its end."""
+        return (self.first[name] != self.last[name]) & self.stored[name] | self.earlier.get(name, False)
 
 
 def _only_loaded(launch: Launch) -> set[str]:
@@ -115,17 +125,15 @@ class CompiledCheck(Observer):
         keep: Form | None,
     ) -> None:
         """With `keep`, each launch leaves in its tensors the values of that form."""
-        self._kernel_of, self._tolerance, self._time_limit, self._keep = (
-            kernel_of,
-            tolerance,
-            time_limit,
-            keep,
-        )
+        self._kernel_of, self._tolerance = kernel_of, tolerance
+        self._time_limit, self._keep = time_limit, keep
         self._kept: Memory | None = None
-        self.findings: list[Findings] = []
+        self.findings: list[Finding] = []
+        self.ran = 0
+        """How many launches were run as compiled, to their end."""
 
     def start(self, launch: Launch, memory: Memory) -> None:
-        self._source = _Writers()
+        self._source = _Writers(launch.programs)
         self._copy = None if launch.tuning else memory.snapshot(shared=_only_loaded(launch))
 
     def access(self, access: Access) -> None:
@@ -133,73 +141,92 @@ class CompiledCheck(Observer):
 
     batch = access
 
+    def barrier(self) -> None:
+        self._source.barrier()
+
     def finish(self, launch: Launch, memory: Memory) -> None:
         copy, self._copy = self._copy, None
-        if copy:
-            self.findings.append(found := self._run(launch, memory, copy))
-            if self._keep and not (found.error or found.unchecked):
+        if not (copy and (kernel := self._kernel_of(launch)).ok):
+            return
+        try:
+            self.findings += self._run(launch, kernel, memory, copy)
+        except Exception as error:
+            self.findings.append(_interruption(error, lowering.Explainer(launch, kernel)))
+        else:
+            self.ran += 1
+            if self._keep:
                 self._kept = copy if self._keep == "compiled" else memory.snapshot()
 
-    def intercept(self, call: Call, proceed: Proceed) -> Any:
-        result = proceed()
-        if self._kept:
+    def ended(self, call: KernelCall) -> None:
+        kept, self._kept, self._copy = self._kept, None, None
+        if kept and not call.error:
             with torch._C.DisableTorchFunction():
-                self._kept.write_back()
-            self._kept = None
-        return result
+                kept.write_back()
 
-    def _run(self, launch: Launch, source: Memory, memory: Memory) -> Findings:
-        kernel, writers = self._kernel_of(launch), _Writers()
-        if not kernel.ok:
-            return Findings(unchecked=f"ascendnpu-ir {kernel.version} does not compile it")
-        explain = lowering.Explainer(launch, kernel)
-        try:
-            execute(launch, kernel.module, memory, [writers, TimeLimit(self._time_limit)])
-        except StrayWrite as stray:
-            return Findings(explain.stray(stray.args[0]))
-        except MissingOperation as gap:
-            return Findings(unchecked=f"its compiled code has {gap.what}")
-        except KernelError:
-            return Findings(unchecked="its compiled code did not end in time")
-        stray_read = explain.stray(writers.stray_read) if writers.stray_read else None
+    def _run(self, launch: Launch, kernel: Compiled, source: Memory, memory: Memory) -> Iterator[Finding]:
+        writers, explain = _Writers(launch.programs), lowering.Explainer(launch, kernel)
+        execute(launch, kernel.module, memory, [writers, TimeLimit(self._time_limit)])
         written = [
             pair
-            for pair in zip(
-                source.buffers, memory.buffers, strict=False
-            )  # A stray read may have found one more.
+            # A stray read may have found one more buffer.
+            for pair in zip(source.buffers, memory.buffers, strict=False)
             if pair[0].name in {*writers.ops, *self._source.ops}
         ]
-        races = (self._race(buffer, writers, explain) for buffer, _ in written)
-        differences = (self._difference(*pair, writers, explain) for pair in written)
-        return Findings(next(filter(None, races), None), stray_read, next(filter(None, differences), None))
+        if race := next(filter(None, (self._race(buffer, writers, explain) for buffer, _ in written)), None):
+            yield Finding.of(race, launch.name)
+        if stray := writers.stray_read:
+            note = tr("as compiled, {line} reads outside its tensor (strict=True explains)")
+            yield Finding(
+                "stray-read", note.format(line=stray.op.location), explain.stray(stray), launch.name
+            )
+        if error := next(filter(None, (self._difference(*pair, writers, explain) for pair in written)), None):
+            yield Finding(DIFFERS, launch.name, error, launch.name)
 
     def _race(self, buffer: Buffer, writers: _Writers, explain: lowering.Explainer) -> KernelError | None:
         """Writing back the value that it read is harmless only where no other program changes it."""
         name, source = buffer.name, self._source
-        if name not in writers.first or name not in source.ops:
+        if name not in source.ops or not writers.may_share(name):
             return None
         source.enter(name)
-        raced = np.flatnonzero(writers.shared(name) & ~source.shared(name) & (source.first[name] > 0))
+        raced = np.flatnonzero(writers.shared(name) & ~source.shared(name) & (source.last[name] > 0))
         if not len(raced):
             return None
-        first, last = (int(record[name][raced[0]]) - 1 for record in (writers.first, writers.last))
+        first, last = (max(int(record[name][raced[0]]) - 1, 0) for record in (writers.first, writers.last))
         return explain.race(buffer.element(int(raced[0])), first, last, list(writers.ops[name]))
 
     def _difference(
         self, source: Buffer, compiled: Buffer, writers: _Writers, explain: lowering.Explainer
     ) -> KernelError | None:
-        if np.array_equal(source.view(bits := f"u{source.itemsize}"), compiled.view(bits)):
-            return None
         with torch._C.DisableTorchFunction():
             ours, theirs = (
                 torch.from_numpy(each.bytes).view(source.tensor.dtype) for each in (compiled, source)
             )
             (comparison,) = compare([ours], [theirs], self._tolerance)
-            wrong = comparison.wrong.nonzero().ravel()
-            if not len(wrong):
+            if not (count := int(comparison.wrong.count_nonzero())):
                 return None
-            worst = int(wrong[comparison.errors[wrong].argmax()])
+            (worst,) = comparison.worst
             values = comparison.actual[worst].item(), theirs[worst].item()
         ops = [*writers.ops.get(source.name, ()), *self._source.ops.get(source.name, ())]
         writes_less = writers.lanes < self._source.lanes
-        return explain.difference(source.element(worst), len(wrong), *values, ops, writes_less)
+        return explain.difference(source.element(worst), count, *values, ops, writes_less)
+
+
+def _interruption(error: Exception, explain: lowering.Explainer) -> Finding:
+    """What ended a run of the compiled code early: a fault of that code, or a gap of ours."""
+    kernel = explain.launch.name
+    if isinstance(error, StrayWrite):
+        return Finding.of(explain.stray(error.args[0]), kernel)
+    if isinstance(error, MissingOperation):
+        why: str = tr("its compiled code has {operation}").format(operation=error.what)
+    elif not isinstance(error, KernelError):
+        why = tr("the run of its compiled code failed with {error!r}").format(error=error)
+    elif error.kind == "limit":
+        why = tr("its compiled code did not end within time_limit")
+    else:
+        return Finding.of(error, kernel)
+    return only_the_source(kernel, why)
+
+
+def only_the_source(kernel: str, why: str) -> Finding:
+    note = tr("only the source of {kernel} was checked: {why}").format(kernel=kernel, why=why)
+    return Finding.gap(note, kernel)

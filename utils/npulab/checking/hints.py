@@ -1,6 +1,7 @@
 """Looks for the cause of wrong values. Where it can, it tries a correction before it suggests it."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from npulab.errors import KernelError
 from npulab.executor.dtypes import limits
 from npulab.executor.ttir.launcher import module_of
 from npulab.executor.ttir.transfers import atomic_name
+from npulab.language import join, tr
 from npulab.mlir.ir import Op, sources
 
 _LOADS_TRIED = 4
@@ -37,7 +39,7 @@ def hint(attempt: Attempt, outcome: Outcome, is_right: Callable[[Outcome], bool]
         return any(each.wrong.any() for each in compare(other, outcome.outputs, Tolerance()))
 
     inspection = outcome.inspection
-    for found in (
+    found = chain(
         dropped_advance(inspection),
         _tuning(inspection),
         _strides(attempt, cured),
@@ -45,18 +47,18 @@ def hint(attempt: Attempt, outcome: Outcome, is_right: Callable[[Outcome], bool]
         _padding(inspection, cured, changed),
         _negative_division(attempt, inspection),
         _not_a_number(outcome),
-    ):
-        if text := next(found, None):
-            return text
-    return ""
+    )
+    return next(found, "")
 
 
 def dropped_advance(inspection: Inspection) -> Iterator[str]:
     for launch in inspection.launches:
         for location in launch.ir.dropped_advances:
             yield (
-                f"The result of tl.advance is thrown away, so the block pointer never moves.\n{location.quote()}\n"
-                "It returns a new pointer: write block = tl.advance(block, ...)."
+                tr(
+                    "The result of tl.advance is thrown away, so the block pointer never moves.\n{quote}\nIt "
+                    "returns a new pointer: write block = tl.advance(block, ...)."
+                ).format(quote=location.quote())
             )
 
 
@@ -66,9 +68,11 @@ def _tuning(inspection: Inspection) -> Iterator[str]:
         for name in sorted({name for name, _ in seen} - restored):
             if (name, "atomic") in seen or {(name, "load"), (name, "store")} <= seen:
                 yield (
-                    f"The autotuner ran {kernel} many times on the same {name}, and each run built on the last. "
-                    f'Have it reset between trials: give triton.autotune reset_to_zero=["{name}"] if it starts '
-                    f'as zeros, or restore_value=["{name}"] if not.'
+                    tr(
+                        "The autotuner ran {kernel} many times on the same {name}, and each run built on the last. "
+                        'Have it reset between trials: give triton.autotune reset_to_zero=["{name}"] if it starts '
+                        'as zeros, or restore_value=["{name}"] if not.'
+                    ).format(kernel=kernel, name=name)
                 )
 
 
@@ -77,13 +81,20 @@ def _strides(attempt: Attempt, cured: Callable[..., bool]) -> Iterator[str]:
         i: x for i, x in enumerate(attempt.inputs) if isinstance(x, torch.Tensor) and not x.is_contiguous()
     }
     if odd and cured(inputs=[x.contiguous() if i in odd else x for i, x in enumerate(attempt.inputs)]):
-        facts = " ".join(
-            f"Input {i} is not contiguous: its shape is {tuple(x.shape)} and its strides are {x.stride()}."
-            for i, x in odd.items()
+        facts = join(
+            " ",
+            (
+                tr("Input {i} is not contiguous: its shape is {shape} and its strides are {stride}.").format(
+                    i=i, shape=tuple(x.shape), stride=x.stride()
+                )
+                for i, x in odd.items()
+            ),
         )
         yield (
-            f"{facts} With a contiguous copy the result is right. A kernel gets only a pointer, so pass it "
-            "the strides of each tensor, the output too: torch.empty_like copies an input's layout."
+            tr(
+                "{facts} With a contiguous copy the result is right. A kernel gets only a pointer, so pass it the "
+                "strides of each tensor, the output too: torch.empty_like copies an input's layout."
+            ).format(facts=facts)
         )
 
 
@@ -97,8 +108,10 @@ def _narrow_sum(inspection: Inspection) -> Iterator[str]:
             dtype = op.operands[0].type.dtype
             if dtype.itemsize < 4:
                 yield (
-                    f"One thing to check: this sum is kept in {dtype.name}, and wraps if it does not fit.\n"
-                    f"{op.quote()}\nConvert the tile with .to(tl.int32) before the sum."
+                    tr(
+                        "One thing to check: this sum is kept in {dtype}, and wraps if it does not fit.\n{quote}\n"
+                        "Convert the tile with .to(tl.int32) before the sum."
+                    ).format(dtype=dtype.name, quote=op.quote())
                 )
 
 
@@ -110,9 +123,11 @@ def _negative_division(attempt: Attempt, inspection: Inspection) -> Iterator[str
                 each.name == "tt.load" for operand in op.operands for each in sources(operand)
             ):
                 yield (
-                    "One thing to check: Triton's // and % round toward 0, and torch's round down. So -7 // 2 is "
-                    f"-3 here, and -4 in torch.\n{op.quote()}\n"
-                    "For torch's results with b > 0, use r = (a % b + b) % b, and (a - r) // b."
+                    tr(
+                        "One thing to check: Triton's // and % round toward 0, and torch's round down. So -7 // 2 "
+                        "is -3 here, and -4 in torch.\n{quote}\nFor torch's results with b > 0, use r = (a % b + b) "
+                        "% b, and (a - r) // b."
+                    ).format(quote=op.quote())
                 )
 
 
@@ -126,22 +141,30 @@ def _padding(
         if neutral := next(curing, None):
             # Between a minimum and a maximum, 0 or 1 is right only by the luck of this data.
             if len(folds[load]) > 1 and neutral in ("0", "1"):
-                advice = "They go into several kinds of reduction, so give each its own neutral value with tl.where."
+                advice = tr(
+                    "They go into several kinds of reduction, so give each its own neutral value with tl.where."
+                )
             elif load.attributes.get("boundaryCheck"):
-                advice = f"Put {neutral} in those lanes with tl.where. With that, the result is right."
+                advice = tr(
+                    "Put {neutral} in those lanes with tl.where. With that, the result is right."
+                ).format(neutral=neutral)
             else:
-                advice = f"Pass other={neutral}. With that, the result is right."
+                advice = tr("Pass other={neutral}. With that, the result is right.").format(neutral=neutral)
             yield (
-                "Padding took part in the result: the lanes that this load switches off still hold a value, "
-                f"0 unless you choose one.\n{load.quote()}\n{advice}"
+                tr(
+                    "Padding took part in the result: the lanes that this load switches off still hold a value, 0 "
+                    "unless you choose one.\n{quote}\n{advice}"
+                ).format(quote=load.quote(), advice=advice)
             )
     for load in loads:
         if not (_pads_with_zero(load) and folds[load] - _UNCHANGED_BY_ZERO):
             continue
         if any(changed(observers=[Padding(load, value)]) for value in limits(load.type.dtype)):
             yield (
-                "One thing to check: padding took part in the result. The lanes that this load switches off "
-                f"hold 0, and go on into a step that 0 can change.\n{load.quote()}"
+                tr(
+                    "One thing to check: padding took part in the result. The lanes that this load switches off "
+                    "hold 0, and go on into a step that 0 can change.\n{quote}"
+                ).format(quote=load.quote())
             )
 
 
@@ -172,6 +195,8 @@ def _folds_reached(load: Op) -> set[str]:
 def _not_a_number(outcome: Outcome) -> Iterator[str]:
     if any(output.isnan().any() for output in outcome.outputs):
         yield (
-            "A NaN comes from inf - inf, inf / inf, 0 / 0 or 0 * inf, often after tl.exp has overflowed; from a "
-            "NaN in an input; or from reading what torch.empty returned, which lab.check fills with NaN."
+            tr(
+                "A NaN comes from inf - inf, inf / inf, 0 / 0 or 0 * inf, often after tl.exp has overflowed; from a "
+                "NaN in an input; or from reading what torch.empty returned, which lab.check fills with NaN."
+            )
         )

@@ -13,8 +13,9 @@ import torch
 from npulab.errors import KernelError
 from npulab.executor.observer import Access, Observer
 from npulab.executor.ttir.transfers import atomic_name
-from npulab.introspection import Function, names_in, reachable
-from npulab.tensors import storage_key
+from npulab.language import tr
+from npulab.pytorch.tensors import storage_key
+from npulab.usercode.introspection import Function, names_in, reachable
 
 MAX_MARKED_BYTES = 1 << 30
 """An absurd allocation costs nothing until it is touched, so we leave it alone."""
@@ -32,6 +33,14 @@ def _mark(tensor: torch.Tensor, second: bool) -> int:
 def marked(tensor: torch.Tensor, second: bool = False) -> torch.Tensor:
     """Which elements hold the mark. A kernel may write that value by chance, but not both marks."""
     return tensor.view(_BITS[tensor.element_size()]) == _mark(tensor, second)
+
+
+def fill_with_mark(tensor: torch.Tensor, second: bool = False) -> bool:
+    """Returns whether it could."""
+    plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_meta
+    if can := plain and tensor.element_size() in _BITS and 0 < tensor.nbytes <= MAX_MARKED_BYTES:
+        tensor.detach().view(_BITS[tensor.element_size()]).fill_(_mark(tensor, second))
+    return can
 
 
 class Marks(Observer):
@@ -62,16 +71,11 @@ class Marks(Observer):
             tensor = allocate(*args, **kwargs)
             if not torch.compiler.is_compiling():
                 with torch._C.DisableTorchFunction():
-                    self._fill(tensor)
+                    if fill_with_mark(tensor, self.second):
+                        self._fresh[storage_key(tensor)] = tensor
             return tensor
 
         return allocate_and_mark
-
-    def _fill(self, tensor: torch.Tensor) -> None:
-        plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_meta
-        if plain and tensor.element_size() in _BITS and 0 < tensor.nbytes <= MAX_MARKED_BYTES:
-            tensor.detach().view(_BITS[tensor.element_size()]).fill_(_mark(tensor, self.second))
-            self._fresh[storage_key(tensor)] = tensor
 
     def access(self, access: Access) -> None:
         if access.kind != "atomic" or not self._fresh:
@@ -83,10 +87,11 @@ class Marks(Observer):
         if (found == _mark(buffer.tensor, self.second)).all():
             raise KernelError(
                 "unwritten-output",
-                f"This atomic updates {buffer.element(int(access.offsets[0]))}, which came from torch.empty and "
-                f"holds whatever was there before.\n{access.op.quote()}\n"
-                "Start from a value that changes nothing: torch.zeros for a sum, and torch.full with the "
-                "lowest value for a maximum, or the highest for a minimum.",
+                tr(
+                    "This atomic updates {element}, which came from torch.empty and holds whatever was there "
+                    "before.\n{quote}\nStart from a value that changes nothing: torch.zeros for a sum, and "
+                    "torch.full with the lowest value for a maximum, or the highest for a minimum."
+                ).format(element=buffer.element(int(access.offsets[0])), quote=access.op.quote()),
             )
 
     batch = access

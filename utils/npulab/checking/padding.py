@@ -7,8 +7,10 @@ import numpy as np
 
 from npulab.errors import KernelError
 from npulab.executor.dtypes import is_float, limits
+from npulab.executor.memory import Memory
 from npulab.executor.observer import Observer
 from npulab.executor.ttir.launcher import execute, module_of
+from npulab.language import tr
 from npulab.launch import Launch
 from npulab.mlir.ir import Op
 
@@ -39,26 +41,25 @@ def require_defined_lanes(launch: Launch, observers: Sequence[Observer]) -> None
 def zero_fill_that_matters(launch: Launch, observers: Sequence[Observer]) -> Op | None:
     """A load whose zeros the result depends on, although the kernel did not ask for them."""
     places = {(place, place.column) for place in launch.ir.zero_filled}
-    loads = (op for op in module_of(launch).walk() if op.name == "tt.load" and op.location)
+    loads = (op for op in module_of(launch).walk() if op.name == "tt.load")
     unasked = (op for op in loads if op.location and (op.location, op.location.column) in places)
     return _first_that_matters(launch, unasked, observers)
 
 
 def undefined_lanes(load: Op) -> KernelError:
+    if load.attributes.get("boundaryCheck"):
+        remedy = tr('pass padding_option="zero"')
+    else:
+        remedy = tr("pass other= with a value that changes nothing (0 for a sum)")
     return KernelError(
         "undefined-lanes",
-        "The kernel's result depends on the lanes that this load switches off, and the load names no value "
-        f"for them.\n{load.quote()}\nTriton-Ascend 3.2 puts zeros there, unless care_padding=False. In later "
-        "versions, and on a GPU, those lanes hold whatever was in the buffer before.\n"
-        f"To correct it, {remedy(load)}, or replace those lanes with tl.where before they reach a reduction, "
-        "a scan, a dot or an address.",
+        tr(
+            "The kernel's result depends on the lanes that this load switches off, and the load names no value for "
+            "them.\n{quote}\nTriton-Ascend 3.2 puts zeros there, unless care_padding=False. In later versions, and "
+            "on a GPU, those lanes hold whatever was in the buffer before.\nTo correct it, {remedy}, or replace "
+            "those lanes with tl.where before they reach a reduction, a scan, a dot or an address."
+        ).format(quote=load.quote(), remedy=remedy),
     )
-
-
-def remedy(load: Op) -> str:
-    if load.attributes.get("boundaryCheck"):
-        return 'pass padding_option="zero"'
-    return "pass other= with a value that changes nothing (0 for a sum)"
 
 
 def _is_unpadded(op: Op) -> bool:
@@ -70,7 +71,7 @@ def _is_unpadded(op: Op) -> bool:
 def _first_that_matters(launch: Launch, loads: Iterable[Op], observers: Sequence[Observer]) -> Op | None:
     suspects = [load for load in loads if _may_escape(load)]
     if not suspects or (baseline := _outcome(launch, observers)) is None:
-        return None
+        return None  # Where the kernel is at fault, the real run says why.
     for load in suspects:
         for value in (*limits(load.type.dtype), np.nan if is_float(load.type.dtype) else 1):
             if _outcome(launch, [*observers, Padding(load, value)]) != baseline:
@@ -90,12 +91,16 @@ def _may_escape(load: Op) -> bool:
     return False
 
 
-def _outcome(launch: Launch, observers: Sequence[Observer]) -> list[bytes] | None:
-    """All memory after a rehearsal, or None if it fails: the real run then says why."""
+def rehearse(launch: Launch, observers: Sequence[Observer]) -> Memory | None:
+    """The memory after a run on copies, or None if the kernel is at fault. A gap of ours is raised."""
     try:
-        memory = execute(launch, observers, rehearsal=True)
+        return execute(launch, observers, rehearsal=True)
     except KernelError as error:
-        if error.kind == "limit":
+        if error.kind in ("limit", "unchecked"):
             raise
         return None
-    return [buffer.bytes.tobytes() for buffer in memory.buffers]
+
+
+def _outcome(launch: Launch, observers: Sequence[Observer]) -> list[bytes] | None:
+    memory = rehearse(launch, observers)
+    return [buffer.bytes.tobytes() for buffer in memory.buffers] if memory else None

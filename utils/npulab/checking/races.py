@@ -1,6 +1,7 @@
 """Finds elements whose value depends on the order in which programs, or lanes, happen to run."""
 
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from npulab.executor.dtypes import unsigned
 from npulab.executor.evaluate import program_name
 from npulab.executor.memory import Buffer, Memory
 from npulab.executor.observer import Access, AccessKind, Observer
+from npulab.language import capitalized, join, tr
 from npulab.launch import Launch
 from npulab.mlir.ir import Op
 
@@ -17,7 +19,7 @@ _RIVALS: dict[AccessKind, tuple[AccessKind, ...]] = {
     "store": ("store", "atomic", "load"),
     "atomic": ("store", "load"),
 }
-_DOES = {"load": "loads", "store": "stores to", "atomic": "does an atomic on"}
+_DOES = {"load": tr("loads"), "store": tr("stores to"), "atomic": tr("does an atomic on")}
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,9 @@ class _History:
 
     def __init__(self, buffers: list[Buffer], programs: int) -> None:
         self.start = min(buffer.address for buffer in buffers)
-        self.size = (max(b.address + len(b.bytes) for b in buffers) - self.start) // buffers[0].itemsize
+        self.unit = min(buffer.itemsize for buffer in buffers)
+        """The bytes in an element. One of a wider view counts as several."""
+        self.size = (max(b.address + len(b.bytes) for b in buffers) - self.start) // self.unit
         self.dtype = np.min_scalar_type(programs)
         self.first: dict[AccessKind, np.ndarray] = {}
         self.ops: dict[AccessKind, dict[Op, None]] = {}
@@ -58,27 +62,28 @@ class _History:
         return own
 
 
-class Collisions:
-    def __init__(self, launch: Launch, memory: Memory) -> None:
-        self.programs, self.memory = launch.programs, memory
+class Collisions(Observer):
+    """The base of the observers that `record` a launch's accesses, to learn which of them collide."""
+
+    stored_twice = False
+    """Whether two programs of the last launch stored to one element, even the same value."""
+
+    def start(self, launch: Launch, memory: Memory) -> None:
+        self.grid, self.programs, self.memory = launch.grid, launch.programs, memory
         self.stored_twice = False
-        """Whether two programs stored to one element, even the same value."""
         self._histories: dict[Buffer, tuple[_History, int]] = {}
 
-    def forget(self) -> None:
+    def barrier(self) -> None:
         self._histories.clear()
 
     def history(self, buffer: Buffer) -> tuple[_History, int]:
         """Arguments that are views of one storage share a history, each at its own shift."""
         if buffer not in self._histories:
             views = [
-                other
-                for other in self.memory.buffers
-                if (other.storage, other.itemsize) == (buffer.storage, buffer.itemsize)
-                and other not in self._histories
+                b for b in self.memory.buffers if b.storage == buffer.storage and b not in self._histories
             ]
             history = _History(views, self.programs)
-            self._histories |= {v: (history, (v.address - history.start) // v.itemsize) for v in views}
+            self._histories |= {v: (history, (v.address - history.start) // history.unit) for v in views}
         return self._histories[buffer]
 
     def record(self, access: Access) -> Collision | None:
@@ -86,18 +91,24 @@ class Collisions:
             return None  # Programs may share an element and still keep to their own bytes of it.
         history, shift = self.history(access.buffer)
         kind, rank, index = access.kind, self.programs - access.program, access.index
+        width = access.buffer.itemsize // history.unit
         if isinstance(index, slice):
-            low, end, collision = index.start + shift, index.stop + shift, None
+            low, end, collision = index.start * width + shift, index.stop * width + shift, None
             index = slice(low, end)
         else:
-            index = index + shift
+            index = (
+                np.add.outer(index * width + shift, np.arange(width)).ravel() if width > 1 else index + shift
+            )
             low, end, collision = int(index.min()), int(index.max()) + 1, _among_lanes(access)
         for rival in _RIVALS[kind]:
-            if low < history.end.get(rival, 0) and (ranks := history.ranks(rival)[index]).max() > rank:
+            if low < history.end.get(rival, 0) and history.ranks(rival)[index].max() > rank:
                 self.stored_twice |= kind == rival == "store"
-                collision = collision or self._with_earlier(access, rival, ranks, ranks > rank)
+                ranks, storers = (history.ranks(k)[index].reshape(-1, width).max(1) for k in (rival, "store"))
+                collision = collision or self._with_earlier(access, rival, ranks, storers)
         if isinstance(index, slice):
-            history.waiting.setdefault(kind, []).append((index, rank, access.counts))
+            history.waiting.setdefault(kind, []).append(
+                (index, rank, None if access.counts is None else access.counts * width)
+            )
         else:
             own = history.ranks(kind)
             own[index] = np.maximum(own[index], rank)
@@ -109,60 +120,78 @@ class Collisions:
         """Whether `access` is a run of elements that lies past all that it could collide with."""
         history, shift = self.history(access.buffer)
         reached = max(history.end.get(rival, 0) for rival in _RIVALS[access.kind])
-        return isinstance(access.index, slice) and access.index.start + shift >= reached
+        width = access.buffer.itemsize // history.unit
+        return isinstance(access.index, slice) and access.index.start * width + shift >= reached
 
     def _with_earlier(
-        self, access: Access, kind: AccessKind, ranks: np.ndarray, hit: np.ndarray
+        self, access: Access, kind: AccessKind, ranks: np.ndarray, storers: np.ndarray
     ) -> Collision | None:
+        hit = ranks > self.programs - access.program
         if access.values is not None and kind != "atomic":
             # Storing the value that is already there is the same in any order.
-            hit &= unsigned(access.buffer.view(access.values.dtype)[access.index]) != unsigned(access.values)
+            present = access.buffer.view(access.values.dtype)[access.index]
+            changes = unsigned(present) != unsigned(access.values)
+            # A program that loaded an element and then stored to it saw another value than the present one.
+            hit &= (changes | (ranks == storers)) if kind == "load" else changes
         return Collision(access.offsets[hit], self.programs - int(ranks[hit][0]), kind) if hit.any() else None
 
 
 def _among_lanes(access: Access) -> Collision | None:
-    if access.values is None or isinstance(access.index, slice) or (np.diff(access.index) > 0).all():
+    if access.values is None or (np.diff(access.offsets) > 0).all():
         return None
-    order = np.argsort(access.index, kind="stable")
-    offsets, bits = access.index[order], unsigned(access.values)[order]
+    order = np.argsort(access.offsets, kind="stable")
+    offsets, bits = access.offsets[order], unsigned(access.values)[order]
     clash = (offsets[1:] == offsets[:-1]) & (bits[1:] != bits[:-1])
     return Collision(offsets[1:][clash], access.program, "store") if clash.any() else None
 
 
-class RaceCheck(Observer):
-    @property
-    def stored_twice(self) -> bool:
-        """In the last launch."""
-        return hasattr(self, "collisions") and self.collisions.stored_twice
-
-    def start(self, launch: Launch, memory: Memory) -> None:
-        self.grid, self.collisions = launch.grid, Collisions(launch, memory)
-
-    def barrier(self) -> None:
-        self.collisions.forget()
-
+class RaceCheck(Collisions):
     def access(self, access: Access) -> None:
-        if collision := self.collisions.record(access):
+        if collision := self.record(access):
             raise KernelError("race", self._explain(access, collision))
 
     def batch(self, access: Access) -> None:
-        for each in [access] if self.collisions.is_untouched(access) else access.by_program():
+        for each in [access] if self.is_untouched(access) else access.by_program():
             self.access(each)
 
     def _explain(self, access: Access, collision: Collision) -> str:
         element = access.buffer.element(int(collision.offsets[0]))
         later, earlier = (program_name(number, self.grid) for number in (access.program, collision.program))
         if later == earlier:
-            return (
-                f"Several lanes of {later} store different values to {element}, and any of them may win.\n"
-                f"{access.op.quote()}\nGive each lane an address of its own. To combine the values, reduce "
-                "them first, or use an atomic such as tl.atomic_add."
-            )
-        ops = [*self.collisions.history(access.buffer)[0].ops[collision.kind], access.op]
-        quoted = "\n".join(dict.fromkeys(op.quote() for op in ops))
-        return (
-            f"{earlier.capitalize()} {_DOES[collision.kind]} {element}, and {later} {_DOES[access.kind]} the same "
-            f"element. Programs run at the same time, in no fixed order, so the result would vary.\n{quoted}\n"
-            "If they are meant to share it, use only atomics on it, such as tl.atomic_add or tl.atomic_max, and "
-            "read it in a later launch. If not, give each program its own elements with tl.program_id."
+            return tr(
+                "Several lanes of {later} store different values to {element}, and any of them may win.\n"
+                "{quote}\nGive each lane an address of its own. To combine the values, reduce them first, or "
+                "use an atomic such as tl.atomic_add."
+            ).format(later=later, element=element, quote=access.op.quote())
+        ops = [*self.history(access.buffer)[0].ops[collision.kind], access.op]
+        quoted = join("\n", dict.fromkeys(op.quote() for op in ops))
+        return tr(
+            "{earlier} {does} {element}, and {later} {then_does} the same element. Programs run at the same time, "
+            "in no fixed order, so the result would vary.\n{quoted}\nIf they are meant to share it, use only "
+            "atomics on it, such as tl.atomic_add or tl.atomic_max, and read it in a later launch. If not, give "
+            "each program its own elements with tl.program_id."
+        ).format(
+            earlier=capitalized(earlier),
+            does=_DOES[collision.kind],
+            element=element,
+            later=later,
+            then_does=_DOES[access.kind],
+            quoted=quoted,
         )
+
+
+class SharedCounters(RaceCheck):
+    """Finds two programs that meet at an element, when the atomics `split` are a load and then an atomic."""
+
+    def __init__(self, split: Container[Op]) -> None:
+        self.split = split
+        self.found: tuple[Access, int] | None = None
+        """Such an atomic, on the elements that it shares, and the other program."""
+
+    def access(self, access: Access) -> None:
+        if access.kind != "atomic" or self.found:
+            return
+        for half in [replace(access, kind="load"), access] if access.op in self.split else [access]:
+            if met := self.record(half):
+                reader = next(iter(self.history(access.buffer)[0].ops["load"]))
+                self.found = replace(access, op=reader, index=met.offsets), met.program

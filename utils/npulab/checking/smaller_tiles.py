@@ -3,15 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 
 import torch
 
 from npulab.checking.compare import Tolerance, compare
+from npulab.checking.padding import rehearse
 from npulab.errors import KernelError
 from npulab.executor.time_limit import TimeLimit
-from npulab.executor.ttir.launcher import execute
 from npulab.launch import Launch
 
 _SECONDS = 5
@@ -19,19 +18,18 @@ _MOST_GRIDS = 16
 
 
 def keep_values(launch: Launch, smaller: Mapping[str, int]) -> bool | None:
-    """None if the launch as it is cannot be run, so that there is nothing to compare with."""
+    """None if that is not known: a run could not be made to its end, or there are too many grids to try."""
     try:
-        expected = _run(launch)
+        if (expected := _run(launch)) is None:
+            return None
+        changed, grids = launch.with_constants(**smaller), list(dict.fromkeys(_grids(launch, smaller)))
+        for grid in grids[:_MOST_GRIDS]:
+            found = _run(replace(changed, grid=grid))
+            if found and not any(each.wrong.any() for each in compare(found, expected, Tolerance())):
+                return True
     except KernelError:
         return None
-    changed = launch.with_constants(**smaller)
-    for grid in itertools.islice(_grids(launch, smaller), _MOST_GRIDS):
-        with suppress(KernelError):
-            if not any(
-                each.wrong.any() for each in compare(_run(replace(changed, grid=grid)), expected, Tolerance())
-            ):
-                return True
-    return False
+    return False if len(grids) <= _MOST_GRIDS else None
 
 
 def _grids(launch: Launch, smaller: Mapping[str, int]) -> Iterator[tuple[int, int, int]]:
@@ -45,6 +43,7 @@ def _grids(launch: Launch, smaller: Mapping[str, int]) -> Iterator[tuple[int, in
         yield x, y, z
 
 
-def _run(launch: Launch) -> list[torch.Tensor]:
-    memory = execute(launch, [TimeLimit(_SECONDS)], rehearsal=True)
+def _run(launch: Launch) -> list[torch.Tensor] | None:
+    if not (memory := rehearse(launch, [TimeLimit(_SECONDS)])):
+        return None
     return [torch.from_numpy(each.bytes).view(each.tensor.dtype) for each in memory.buffers if each.extent]

@@ -9,6 +9,10 @@ from typing import Any
 import numpy as np
 
 from npulab import backends
+from npulab.backends.base import Inspected
+from npulab.capture.kept import preserved
+from npulab.capture.kernels import KernelCall, Language, Proceed, intercept
+from npulab.capture.operators import recording
 from npulab.checking.lowering import Explainer
 from npulab.checking.races import Collisions
 from npulab.errors import KernelError
@@ -18,12 +22,13 @@ from npulab.executor.hivm.transfers import StrayWrite
 from npulab.executor.memory import Buffer, Memory
 from npulab.executor.observer import Access, Observer, Traffic
 from npulab.executor.time_limit import TimeLimit
-from npulab.introspection import Function, name_of, require_launcher
+from npulab.language import tr
 from npulab.launch import Launch, require_launches
 from npulab.npuir.verdict import require_accepted
-from npulab.pto.detect import uses_pypto
-from npulab.tensors import copy_inputs
+from npulab.pytorch import tracing
+from npulab.pytorch.tensors import copy_inputs
 from npulab.triton_ascend.diagnostics import explained
+from npulab.usercode.introspection import Function, name_of, require_launcher
 
 MAX_ELEMENTS = 1 << 24
 MAX_PANELS = 12
@@ -86,22 +91,24 @@ class Trace:
         return "\n".join([*lines, *([str(self.error)] if self.error else [])])
 
 
-class _Tracer(Observer):
+class _Tracer(Collisions):
     def __init__(self) -> None:
         self.launches = 0
         self.panels: list[Panel] = []
         self.left_out: dict[str, None] = {}
 
     def unobserved(self, kernel: str, reason: str) -> None:
-        self.left_out[f"{kernel}, because {reason}"] = None
+        self.left_out[tr("{kernel}, because {reason}").format(kernel=kernel, reason=reason)] = None
+
+    def ended(self, call: KernelCall) -> None:
+        if not call.language.on_executor:
+            self.unobserved(call.name, tr("it is a {language} kernel").format(language=call.language.name))
 
     def start(self, launch: Launch, memory: Memory) -> None:
-        self.current, self.collisions = launch, Collisions(launch, memory)
+        super().start(launch, memory)
+        self.current = launch
         self.launches += not launch.tuning
         self.open: dict[tuple[Buffer, bool], tuple[Panel, np.ndarray, np.ndarray]] = {}
-
-    def barrier(self) -> None:
-        self.collisions.forget()
 
     def _panel(self, access: Access) -> tuple[Panel, np.ndarray, np.ndarray] | None:
         """The panel for an access, with its programs and its three kinds of flag by offset."""
@@ -109,8 +116,9 @@ class _Tracer(Observer):
         if launch.tuning or (buffer, writes) in self.open:
             return self.open.get((buffer, writes))
         if buffer.extent > MAX_ELEMENTS or len(self.panels) == MAX_PANELS:
-            limit = f"{MAX_ELEMENTS:,} elements" if buffer.extent > MAX_ELEMENTS else f"{MAX_PANELS} panels"
-            self.left_out[f"what is past the limit of {limit}"] = None
+            limit = tr("{elements:,} elements") if buffer.extent > MAX_ELEMENTS else tr("{panels} panels")
+            limit = limit.format(elements=MAX_ELEMENTS, panels=MAX_PANELS)
+            self.left_out[tr("what is past the limit of {limit}").format(limit=limit)] = None
             return None
         programs, flags = np.full(buffer.extent, NOBODY, np.int32), np.zeros((3, buffer.extent), bool)
         shaped = map(buffer.shaped, (programs, *flags, np.arange(buffer.extent, dtype=np.int32)))
@@ -127,7 +135,7 @@ class _Tracer(Observer):
             (before == NOBODY) | (before == access.program), access.program, SEVERAL
         )
         atomic[access.index] |= access.kind == "atomic"
-        if collision := self.collisions.record(access):
+        if collision := self.record(access):
             collided[collision.offsets] = True
         if access.program < MAX_STEPS:
             panel.steps.setdefault(access.program, []).append(access.offsets.astype(np.int32))
@@ -156,6 +164,9 @@ class _AsCompiled(Observer):
     def unobserved(self, kernel: str, reason: str) -> None:
         self.tracer.unobserved(kernel, reason)
 
+    def ended(self, call: KernelCall) -> None:
+        self.tracer.ended(call)
+
     def start(self, launch: Launch, memory: Memory) -> None:
         if launch.tuning:
             return
@@ -166,7 +177,7 @@ class _AsCompiled(Observer):
         except StrayWrite as stray:
             raise Explainer(launch, kernel).stray(stray.args[0]) from None
         except MissingOperation as gap:
-            self.tracer.unobserved(launch.name, f"its compiled code has {gap.what}")
+            self.tracer.unobserved(launch.name, tr("its compiled code has {what}").format(what=gap.what))
 
 
 def record(fn: Function, inputs: Sequence[Any], *, quietly: bool = False, compiled: bool = False) -> Trace:
@@ -174,8 +185,14 @@ def record(fn: Function, inputs: Sequence[Any], *, quietly: bool = False, compil
     silence = contextlib.redirect_stdout(io.StringIO()) if quietly else contextlib.nullcontext()
     observers: list[Observer] = [_AsCompiled(tracer, traffic, TimeLimit())] if compiled else [tracer, traffic]
     try:
-        with backends.active().observe(*observers, TimeLimit()), silence:
-            fn(*copy_inputs(inputs))
+        with (
+            preserved(fn, *(copies := copy_inputs(inputs)), leave=copies, recorded=True) as kept,
+            backends.active().observe(*observers, TimeLimit(), Inspected(), alone=True),
+            tracing.eagerly(),
+            recording(kept),
+            silence,
+        ):
+            fn(*copies)
     except Exception as error:
         fault = explained(error)
         if fault.kind != "out-of-bounds" and not quietly:
@@ -183,7 +200,7 @@ def record(fn: Function, inputs: Sequence[Any], *, quietly: bool = False, compil
     panels = sorted(tracer.panels, key=lambda panel: (panel.launch, panel.writes))
     counts = traffic.bytes_read, traffic.bytes_written, traffic.atomics
     return Trace(
-        f"{name_of(fn)}, as compiled" if compiled else name_of(fn),
+        tr("{name}, as compiled").format(name=name_of(fn)) if compiled else name_of(fn),
         tuple(panels),
         *counts,
         fault,
@@ -197,12 +214,19 @@ def trace(fn: Function, *inputs: Any, compiled: bool = False) -> Trace:
     With `compiled`, it follows the code that Huawei's compiler emits, in place of the source.
     """
     require_launcher(fn, "The first argument")
-    if uses_pypto(fn):
+    languages = set[Language]()
+
+    def note(call: KernelCall, proceed: Proceed) -> Any:
+        languages.add(call.language)
+        return proceed()
+
+    with intercept(note):
+        result = record(fn, inputs, compiled=compiled)
+    if languages and not any(each.on_executor for each in languages):
         raise TypeError(
             "lab.trace follows Triton kernels. For PyPTO, lab.simulate shows what each core does."
         )
-    result = record(fn, inputs, compiled=compiled)
     if result.error and not result.panels:
         raise result.error
-    require_launches(result.panels or result.left_out, result.name, "Triton kernel that touches memory")
+    require_launches(result.panels or result.left_out, result.name, tr("Triton kernel that touches memory"))
     return result

@@ -1,24 +1,21 @@
 """The check itself: run, find what was never written, compare, and explain."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 
-from npulab import backends
-from npulab.checking import precision
 from npulab.checking.attempt import Attempt, Outcome
-from npulab.checking.compare import Comparison, as_tensors, compare, extent, is_all_nan, output_name
+from npulab.checking.compare import Comparison, as_tensors, extent, is_all_nan, output_name
+from npulab.checking.findings import DIFFERS, REMARK, Finding
 from npulab.checking.hints import dropped_advance, hint
-from npulab.checking.inspection import Concern, Inspection
+from npulab.checking.inspection import Inspection
 from npulab.checking.marks import marked
-from npulab.checking.state import Captured, changed_input, is_unchanged
+from npulab.checking.reference import Reference
 from npulab.errors import KernelError
-from npulab.introspection import Function
-from npulab.pto.detect import uses_pypto
-from npulab.tensors import copy_inputs
+from npulab.language import capitalized, join, plural, tr
+from npulab.pytorch.tensors import tensors_in
+from npulab.usercode.introspection import Function
 
 
 @dataclass(frozen=True)
@@ -27,79 +24,98 @@ class Verdict:
     inspection: Inspection
 
 
-class _Judge:
-    """Compares results with the reference's."""
-
-    def __init__(self, reference: Function, attempt: Attempt) -> None:
-        self.reference, self.attempt = reference, attempt
-        self.inputs = copy_inputs(attempt.inputs)
-        self.expected = as_tensors(self._call(*self.inputs), "The reference")
-        if is_unchanged(attempt.inputs, self.inputs):
-            self.inputs = tuple(attempt.inputs)  # This frees the copies.
-
-    def _call(self, *inputs: Any) -> Any:
-        if self.attempt.captured:
-            self.attempt.captured.restore()
-        return self.reference(*inputs)
-
-    @functools.cached_property
-    def _precise(self) -> precision.Precise | None:
-        return precision.evaluate(self._call, self.attempt.inputs)
-
-    def compare(self, outcome: Outcome) -> list[Comparison]:
-        comparisons = compare(outcome.outputs, self.expected, self.attempt.tolerance)
-        if any(each.is_default and each.wrong.any() for each in comparisons) and self._precise:
-            return [self._precise.excuse(each, position) for position, each in enumerate(comparisons)]
-        return comparisons
-
-    def is_right(self, outcome: Outcome) -> bool:
-        return not any(each.wrong.any() for each in self.compare(outcome))
+def verify(attempt: Attempt, function: Function) -> Verdict:
+    """Returns only if the values are those of `function`, and the attempt's policy lets every finding pass."""
+    outcome = (
+        attempt.run()
+    )  # First, so that it cannot find the reference's results in a workspace that both use.
+    reference = Reference(function, attempt)
+    verdict = _judge(attempt, outcome, reference)
+    if outcome.inspection.tuned:
+        # A trial that lost may have written what the chosen configuration leaves out.
+        warm = replace(attempt, retune=False)
+        try:
+            _judge(warm, warm.again(as_compiled=True), reference)
+        except KernelError as error:
+            when = tr("The first call, with the autotuner's trials, is right. In the next call:")
+            error.args = (join("\n", [when, error]),)
+            raise
+    return verdict
 
 
-def verify(attempt: Attempt, reference: Function) -> Verdict:
-    """Returns only if the function is right."""
-    attempt = replace(attempt, captured=Captured(attempt.fn, reference))
-    judge = _Judge(reference, attempt)
-    backends.active().rehearse_pypto(attempt.fn, attempt.inputs)
-    outcome = attempt.run()
-    inspection, comparisons = outcome.inspection, judge.compare(outcome)
+def _judge(attempt: Attempt, outcome: Outcome, reference: Reference) -> Verdict:
+    inspection, comparisons = outcome.inspection, reference.compare(outcome)
     _require_written(attempt, outcome, comparisons)
-    # A value that came from outside a tensor is better explained by the read.
-    suspect = next(
-        (each.stray_read or each.difference for each in inspection.findings if each.difference), None
-    )
-    for comparison in (each for each in comparisons if each.wrong.any()):
-        # Only on an NPU did the compiled code give this result.
-        if (
-            suspect
-            and inspection.has_own_compiler
-            and judge.is_right(attempt.again(as_compiled=True, keep="source"))
-        ):
-            raise suspect
-        raise KernelError(
-            "mismatch", f"{comparison.explain()}\n{hint(attempt, outcome, judge.is_right)}".strip()
-        )
-    if error := next((each.error for each in inspection.findings if each.error), None):
-        raise error
-    if suspect and not judge.is_right(attempt.again(as_compiled=True, keep="compiled")):
-        raise suspect
-    inspection.concerns += _concerns(attempt, outcome, judge)
-    for concern, _, error in inspection.concerns:
-        if concern in attempt.refuses:
-            raise error
+    if wrong := next((each for each in comparisons if each.wrong.any()), None):
+        raise _mismatch(attempt, outcome, reference, wrong)
+    of_values = list(_value_findings(outcome, reference))
+    inspection.findings += [*_miscompiled(attempt, outcome, reference), *of_values]
+    attempt.policy.enforce(inspection.findings)
     return Verdict(comparisons, inspection)
 
 
-def _concerns(
-    attempt: Attempt, outcome: Outcome, judge: _Judge
-) -> Iterator[tuple[Concern, str, KernelError]]:
-    if change := changed_input(attempt.inputs, outcome.inputs, judge.inputs):
-        advice = "Store to a new tensor, or in place, as the reference does."
-        yield "changed-input", change, KernelError("mismatch", f"The result is right, but {change}. {advice}")
-    for position, expected in enumerate(judge.expected):
+def _suspect(inspection: Inspection, *names: str) -> Finding | None:
+    """If the two forms differ, the finding that explains it best: a value may come from outside a tensor."""
+    kernels = {each.kernel for each in inspection.findings if each.name == DIFFERS}
+    found = (
+        each
+        for name in ("stray-read", DIFFERS, *names)
+        for each in inspection.findings
+        if each.name == name and (name in names or each.kernel in kernels)
+    )
+    return next(found, None)
+
+
+def _mismatch(attempt: Attempt, outcome: Outcome, reference: Reference, wrong: Comparison) -> KernelError:
+    inspection = outcome.inspection
+    # A device does not run the source. If the source is right, what we found in the launch is the cause.
+    suspect = _suspect(inspection, "zero-fill") if inspection.backend.rehearses else None
+    if suspect and suspect.name != "zero-fill" and not inspection.backend.compiles_for_ascend:
+        suspect = None
+    if suspect and suspect.error and reference.is_right(attempt.again(as_compiled=True, keep="source")):
+        suspect.error.finding = suspect.error.kind  # The result is wrong, so this is more than a risk.
+        return suspect.error
+    causes = dict.fromkeys(text for call in inspection.calls for text in call.suspects)
+    return KernelError(
+        "mismatch", join("\n", [wrong.explain(), hint(attempt, outcome, reference.is_right), *causes])
+    )
+
+
+def _miscompiled(attempt: Attempt, outcome: Outcome, reference: Reference) -> Iterator[Finding]:
+    """Where the compiled code differs, the function runs again on its values, to see if the user would notice."""
+    if not (suspect := _suspect(outcome.inspection)) or not suspect.error:
+        return
+    attempt.policy.enforce(
+        each for each in outcome.inspection.findings if each.name in ("race", "out-of-bounds")
+    )
+    compiled = attempt.again(as_compiled=True, keep="compiled")
+    theirs, ours = ([*tensors_in(each.inputs), *each.effects.values()] for each in (compiled, outcome))
+    pairs = (as_tensors(pair, "") for pair in zip(theirs, ours, strict=True))
+    if not (
+        reference.is_right(compiled) and len(theirs) == len(ours) and all(reference.agree(*x) for x in pairs)
+    ):
+        yield Finding.of(suspect.error, suspect.kernel)
+
+
+def _value_findings(outcome: Outcome, reference: Reference) -> Iterator[Finding]:
+    yield from reference.other_changes(outcome)
+    named = [(output_name(n, len(reference.results)), each) for n, each in enumerate(reference.results)]
+    for name, expected in [*named, *((tr("an input"), each) for each in reference.changes.values())]:
         if is_all_nan(expected):
-            note = f"nothing was compared in {output_name(position, len(judge.expected))}, which torch makes all NaN"
-            yield "all-nan", note, KernelError("mismatch", f"{note[0].upper()}{note[1:]}. Use other inputs.")
+            note = tr("nothing was compared in {result}, which torch makes all NaN").format(result=name)
+            message = tr("{note}. Use other inputs.").format(note=capitalized(note))
+            yield Finding("all-nan", note, KernelError("mismatch", message))
+    if reference.left_changes:
+        yield Finding.gap(tr("the reference changes a tensor that is too large to put back"))
+    if count := reference.excused:
+        yield Finding(
+            REMARK,
+            plural(
+                "{count} element agrees only with the reference run in float64",
+                "{count:,} elements agree only with the reference run in float64",
+                count,
+            ),
+        )
 
 
 def _require_written(attempt: Attempt, outcome: Outcome, comparisons: list[Comparison]) -> None:
@@ -110,34 +126,40 @@ def _require_written(attempt: Attempt, outcome: Outcome, comparisons: list[Compa
     for comparison, suspect, output in zip(comparisons, suspects, second, strict=True):
         unwritten = suspect & marked(output, second=True)
         if unwritten.any():
-            raise KernelError(
-                "unwritten-output",
-                f"{int(unwritten.sum()):,} of {unwritten.numel():,} elements of {comparison.name} were never "
-                f"stored{f' ({extent(unwritten)})' if unwritten.dim() else ''}. They hold whatever torch.empty left "
-                f"there, or were computed from such elements.\n{_advice(attempt, outcome.inspection, unwritten)}",
+            message = tr(
+                "{count:,} of {total:,} elements of {result} were never stored{where}. They hold whatever "
+                "torch.empty left there, or were computed from such elements.\n{advice}"
+            ).format(
+                count=int(unwritten.sum()),
+                total=unwritten.numel(),
+                result=comparison.name,
+                where=tr(" ({extent})").format(extent=extent(unwritten)) if unwritten.dim() else "",
+                advice=_advice(outcome.inspection, unwritten),
             )
+            raise KernelError("unwritten-output", message)
 
 
-def _advice(attempt: Attempt, inspection: Inspection, unwritten: torch.Tensor) -> str:
-    if uses_pypto(attempt.fn):
-        return (
-            "Check that the loops cover the whole tensor, the ragged edge too (pypto.ceildiv), and that each "
-            "result reaches the output, through pypto.assemble or out[...] = value."
-        )
+def _advice(inspection: Inspection, unwritten: torch.Tensor) -> str:
+    of_languages = dict.fromkeys(call.language.unwritten_advice for call in inspection.calls)
+    if any(of_languages) and not inspection.launches:
+        return join("\n", of_languages)
     if advance := next(dropped_advance(inspection), None):
         return advance
-    grids = "; ".join(dict.fromkeys(f"{x.name} ran on a grid of {x.programs:,}" for x in inspection.launches))
+    grids = dict.fromkeys(
+        tr("{kernel} ran on a grid of {programs:,}.").format(kernel=x.name, programs=x.programs)
+        for x in inspection.launches
+    )
     if unwritten.all():
-        advice = "Check that the kernel is launched with a grid of 1 or more, and stores to this tensor."
+        advice = tr("Check that the kernel is launched with a grid of 1 or more, and stores to this tensor.")
     elif inspection.races.stored_twice:
-        advice = (
+        advice = tr(
             "Several programs stored to the same elements. Each needs its own: offsets usually start at "
             "tl.program_id(0) * BLOCK."
         )
     else:
-        advice = (
+        advice = tr(
             "If they are the tail, the grid or a loop stops short: triton.cdiv(n, BLOCK) rounds up, where "
             "n // BLOCK rounds down, and a grid with fewer programs than blocks needs a loop in the kernel. "
             "If not, check the store's offsets and mask."
         )
-    return f"{grids}. {advice}" if grids else advice
+    return join("\n", [join(" ", [*grids, advice]), *of_languages])

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Sequence
 
 from npulab import backends
+from npulab.course import records
 from npulab.errors import Explained
 
 INTERRUPTED = 130
@@ -39,6 +40,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     backends.cancel_start()
     args = _parser().parse_args(argv)
+    for kind in (records.BENCH, records.SOLVED):  # Now, before the user deletes the cache.
+        records.bring_along(kind)
     try:
         return int(args.subcommand(args))
     except Explained as error:

@@ -1,7 +1,7 @@
 """Check and time the lessons' kernels on this back end.
 
 Each kernel is timed beside eager torch, torch.compile and a plain copy. The result is printed and saved
-in your cache. Once there is one from an NPU, the lessons plot it in place of the course's own, from an H100.
+in your data folder. Once there is one from an NPU, the lessons plot it in place of the course's own, from an H100.
 Exits with 1 if a kernel was wrong or did not run.
 """
 
@@ -11,8 +11,9 @@ import sys
 from pathlib import Path
 
 from npulab.course.bench import results
-from npulab.course.bench.results import Result, ResultError
+from npulab.course.bench.results import ResultError
 from npulab.course.bench.suite import SUITE
+from npulab.system import paths
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,9 +40,18 @@ def run(args: argparse.Namespace) -> int:
         announce=lambda name: print(f"Checking and timing {name} ...", file=sys.stderr, flush=True),
     )
     print(markdown(result), end="")
-    for path in filter(None, (_kept(result), args.out)):
-        results.write(result, path)
-        print(f"Saved in {path}", file=sys.stderr)
+    try:
+        kept = results.write(result)
+        print(f"Saved in {kept}", file=sys.stderr)
+        if not kept.is_relative_to(paths.data()):
+            print(
+                f"That is your cache, because {paths.data()} cannot be written. Before you delete the cache,"
+                " set NPULAB_DATA to a folder that you can write to, and run `npulab doctor`.",
+                file=sys.stderr,
+            )
+    finally:  # One place that refuses the result must not cost the other.
+        if args.out:
+            print(f"Saved in {results.write(result, args.out)}", file=sys.stderr)
     return 1 if result.failures else 0
 
 
@@ -57,8 +67,3 @@ def _require_new(path: Path) -> None:
         raise ResultError(f"{path} exists already. Give --out a new file.")
     if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise ResultError(f"{path.parent} is not a folder that you can write to.")
-
-
-def _kept(result: Result) -> Path:
-    """A file for each run, so that timing one kernel again loses none of the others."""
-    return results.user_folder() / f"{result.backend}-{result.date[:19].replace(':', '')}.json"

@@ -1,6 +1,6 @@
 """Say what works on this machine, what does not, and how to mend it.
 
-It runs a small Triton kernel, Huawei's compiler and a small PyPTO kernel. It exits with 1 on any problem.
+It runs, profiles and inspects a small Triton kernel, and runs a small PyPTO kernel. It exits with 1 on a problem.
 """
 
 import argparse

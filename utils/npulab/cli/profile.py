@@ -3,19 +3,17 @@
 import argparse
 from pathlib import Path
 
+from npulab.cli._options import whole_number
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "path", type=Path, help="kernel_details.csv, op_summary_*.csv, a .db file, or a result folder"
     )
     parser.add_argument("--by", choices=["name", "type"], default="name", help="what to add up (name)")
-    parser.add_argument("--top", type=_count, default=20, metavar="N", help="rows to show (20)")
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
-    return int(text)
+    parser.add_argument(
+        "--top", type=whole_number(1, 10**9), default=20, metavar="N", help="rows to show (20)"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,6 +1,6 @@
 """List the exercises that you have solved.
 
-It reads your notebooks as they were last saved, and runs and changes nothing.
+It reads your notebooks as they were last saved, and neither runs nor changes them.
 """
 
 import argparse

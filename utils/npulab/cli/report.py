@@ -11,8 +11,8 @@ import os
 from datetime import datetime
 from pathlib import Path
 
-from npulab import paths
 from npulab.cli import _options
+from npulab.system import paths
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,6 +6,8 @@ It does only what is missing, so it is quick when repeated, and resumes after an
 import argparse
 from pathlib import Path
 
+from npulab.install import announce
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -16,15 +18,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def announce(step: str) -> None:
-    print(f"==> {step}\n", end="", flush=True)  # One write, because several threads announce.
-
-
 def run(args: argparse.Namespace) -> int:
     from npulab.install import machine, setup, tools
 
     if args.download:
-        for tool in tools.needed(machine.supported_stack()):
+        for tool in tools.needed(machine.stack()):
             announce(f"Downloading {tool}")
             tools.download(tool, args.download, announce)
     else:

@@ -9,10 +9,10 @@ import os
 import sys
 from pathlib import Path
 
-from npulab import paths
 from npulab.cli import _options
-from npulab.cli.setup import announce
 from npulab.course import copy, jupyter, translation
+from npulab.install import announce
+from npulab.system import paths
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     # find 8888 free. Port 0 has the system deal each a different one.
     parser.add_argument(
         "--port",
-        type=_options.whole_number(65535),
+        type=_options.whole_number(0, 65535),
         default=0,
         help="JupyterLab's port (default: any free one)",
     )

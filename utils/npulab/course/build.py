@@ -13,9 +13,10 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat import NotebookNode
 
-from npulab import paths
-from npulab.course import source, translation
+from npulab.course import cells, source, translation
+from npulab.errors import Explained
 from npulab.language import ENGLISH, VARIABLE
+from npulab.system import paths
 from npulab.views import display
 
 LESSONS = paths.course().parent / "lessons"
@@ -37,10 +38,8 @@ def execute(notebook: NotebookNode, other_language: str = "") -> dict[str, dict[
     metadata = dict(notebook.metadata)
     with tempfile.TemporaryDirectory() as folder:
         client = NotebookClient(notebook, timeout=600, record_timing=False, coalesce_streams=True)
-        client.execute(
-            cwd=folder,
-            env={**os.environ, "NPULAB_BACKEND": "cpu", VARIABLE: ENGLISH, display.ALSO: other_language},
-        )
+        settings = {"NPULAB_BACKEND": "cpu", VARIABLE: ENGLISH, display.ALSO: other_language}
+        client.execute(cwd=folder, env=os.environ | settings | {"NPULAB_DATA": str(Path(folder, ".data"))})
     notebook.metadata = metadata
     twins = {}
     for cell in notebook.cells:
@@ -57,10 +56,10 @@ def execute(notebook: NotebookNode, other_language: str = "") -> dict[str, dict[
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m npulab.course.build", description=__doc__)
     parser.add_argument("lessons", nargs="*", metavar="NN", help="lesson numbers; all if none")
-    numbers = [number.zfill(2) for number in parser.parse_args().lessons]
-    texts = [text for text in sorted(LESSONS.glob("[0-9]*.py")) if not numbers or text.name[:2] in numbers]
-    if missing := set(numbers) - {text.name[:2] for text in texts}:
-        parser.error(f"there is no lesson {', '.join(sorted(missing))}")
+    try:
+        texts = cells.of_lessons([*LESSONS.glob("[0-9]*.py")], parser.parse_args().lessons)
+    except Explained as error:
+        parser.error(str(error))
     for text in texts:
         for path, notebook in targets(text).items():
             name, start = path.relative_to(paths.course().parent), time.perf_counter()
@@ -69,11 +68,9 @@ def main() -> int:
             except CellExecutionError as error:
                 print(f"{name} failed, and was left as it is.\n{error}", file=sys.stderr)
                 return 1
-            path.parent.mkdir(exist_ok=True)
-            nbformat.write(notebook, path)
             saved = translation.outputs_path(path, OTHER_LANGUAGE)
-            saved.parent.mkdir(parents=True, exist_ok=True)
-            saved.write_text(json.dumps(twins, ensure_ascii=False, indent=1) + "\n")
+            paths.write_whole(saved, json.dumps(twins, ensure_ascii=False, indent=1) + "\n")
+            paths.write_whole(path, nbformat.writes(notebook) + "\n")
             print(
                 f"{name}: {time.perf_counter() - start:.0f} s, {path.stat().st_size // 1024} KiB", flush=True
             )

@@ -2,16 +2,27 @@
 
 import sys
 from collections.abc import Iterable
+from importlib import resources
 
 from babel.messages import Catalog
+from babel.messages.extract import extract_from_dir
 
-from npulab import paths
-from npulab.course import manual, messages
+from npulab.course import manual
 from npulab.course.translation import LOCALES, lesson_paragraphs, read_catalog, write_catalog
 from npulab.language import ENGLISH, catalog_path
+from npulab.system import paths
+
+_Id = str | tuple[str, ...]
 
 
-def _update(name: str, language: str, texts: Iterable[str]) -> None:
+def message_ids() -> list[_Id]:
+    """Of the library, the diagrams and the exercises. A plural has two forms."""
+    folders = (str(resources.files(package)) for package in ("npulab", "npulab_lessons"))
+    keywords = {"tr": None, "plural": (1, 2)}
+    return [found[2] for folder in folders for found in extract_from_dir(folder, keywords=keywords)]
+
+
+def _update(name: str, language: str, texts: Iterable[_Id]) -> None:
     template, catalog = Catalog(), read_catalog(name, language)
     for text in texts:
         template.add(text)
@@ -23,18 +34,13 @@ def _update(name: str, language: str, texts: Iterable[str]) -> None:
 
 def main() -> int:
     """A changed paragraph keeps its old translation, marked as fuzzy."""
-    sentences = messages.templates()
     for language in LOCALES.keys() - {ENGLISH}:
         for file in sorted(paths.course().glob("*.ipynb")):
             _update(file.name, language, lesson_paragraphs(file.name))
-        # A short text may be a label or a name in the code. It is in the catalog only if a translator adds it.
-        added = read_catalog("messages", language)
-        kept = [text for text, needed in sentences.items() if needed or text in added]
-        kept += [str(each.id) for each in added if messages.COMPOSED in each.user_comments]
-        _update("messages", language, kept)
+        _update("messages", language, message_ids())
         _update(manual.CATALOG, language, manual.paragraphs())
         for page in manual.PAGES:
-            manual.twin(page, language).write_text(manual.translated(page, language))
+            paths.write_whole(manual.twin(page, language), manual.translated(page, language))
     return 0
 
 

@@ -7,14 +7,22 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from npulab import backends, paths
+from npulab import backends
+from npulab.errors import Explained
+from npulab.system import paths
+
+
+def of_lessons(files: Collection[Path], lessons: Iterable[int | str]) -> list[Path]:
+    """The files that belong to these lessons, or all if none is named, in the order of the course."""
+    numbers = sorted({file.name[:2] for file in files})
+    wanted = {str(lesson).zfill(2) for lesson in lessons} or set(numbers)
+    if unknown := sorted(wanted - set(numbers)):
+        raise Explained(f"There is no lesson {', '.join(unknown)}. The lessons are {', '.join(numbers)}.")
+    return sorted((file for file in files if file.name[:2] in wanted), key=lambda file: file.name)
 
 
 def notebook(lesson: int | str) -> Path:
-    found = sorted(paths.course().glob(f"{int(lesson):02}_*.ipynb"))
-    if not found:
-        raise FileNotFoundError(f"The course has no lesson {lesson}.")
-    return found[0]
+    return of_lessons([*paths.course().glob("*.ipynb")], [lesson])[0]
 
 
 def tagged(path: Path, tags: Collection[str]) -> list[str]:

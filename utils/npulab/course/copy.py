@@ -10,6 +10,7 @@ from pathlib import Path
 
 from npulab.course import translation
 from npulab.errors import SetupError
+from npulab.system import paths
 
 DEFAULT_FOLDER = Path("npulab-course")
 RECORD = ".npulab-course.json"
@@ -63,7 +64,6 @@ def refresh(
 
 
 def _refresh(course: Path, folder: Path, language: str | None, trust: Trust) -> Changes:
-    folder.mkdir(parents=True, exist_ok=True)
     given, before = _read_record(folder)
     language = language or before or translation.of_locale()
     added, updated, offered = [], [], []
@@ -75,15 +75,15 @@ def _refresh(course: Path, folder: Path, language: str | None, trust: Trust) -> 
         if name.suffix == ".ipynb":
             trust(data)
         if not theirs.exists():
-            added.append(write_whole(theirs, data))
-        elif old and _digest(theirs.read_bytes()) == old.file:
-            updated.append(write_whole(theirs, data))
+            added.append(paths.write_whole(theirs, data))
+        elif old and _digest(theirs.read_bytes()) == old.file and os.access(theirs, os.W_OK):
+            updated.append(paths.write_whole(theirs, data))
         elif theirs.read_bytes() != data:
-            offered.append(write_whole(_beside(theirs, data), data))
+            offered.append(paths.write_whole(_beside(theirs, data), data))
         given[name.as_posix()] = new
     files = {name: asdict(release) for name, release in given.items()}
     record = {"format": FORMAT, "language": language, "files": files}
-    write_whole(folder / RECORD, json.dumps(record, indent=1).encode())
+    paths.write_whole(folder / RECORD, json.dumps(record, indent=1))
     return Changes(tuple(added), tuple(updated), tuple(offered), language)
 
 
@@ -116,14 +116,3 @@ def _beside(theirs: Path, data: bytes) -> Path:
     marks = itertools.chain(["new"], (f"new-{number}" for number in itertools.count(2)))
     places = (theirs.with_name(f"{theirs.stem}.{mark}{theirs.suffix}") for mark in marks)
     return next(place for place in places if not place.exists() or place.read_bytes() == data)
-
-
-def write_whole(path: Path, data: bytes) -> Path:
-    """Whole or not at all: half a notebook would pass for the learner's edit on the next start."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_bytes(data)
-        return partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -1,5 +1,7 @@
 """Runs the course as released, and packs what happened into one file that can be sent back."""
 
+import functools
+import io
 import json
 import os
 import re
@@ -19,9 +21,10 @@ import nbformat
 from nbclient import NotebookClient
 from traitlets.config import Config
 
-from npulab.course import kernel_times, progress
+from npulab.course import cells, kernel_times, progress
 from npulab.errors import Explained
 from npulab.install import doctor
+from npulab.system import paths
 
 FORMAT = 2
 """Format 2 is format 1 and the file results.json."""
@@ -45,12 +48,7 @@ class Outcome:
 def choose(course: Path, lessons: Sequence[str]) -> list[str]:
     """The named lessons, or all of them, each followed by its solutions."""
     found = [*course.glob("*.ipynb"), *course.glob("solutions/*.ipynb")]
-    numbers = sorted({path.name[:2] for path in found})
-    wanted = {lesson.zfill(2) for lesson in lessons} or set(numbers)
-    if unknown := sorted(wanted - set(numbers)):
-        raise Explained(f"There is no lesson {', '.join(unknown)}. The lessons are {', '.join(numbers)}.")
-    chosen = sorted((path for path in found if path.name[:2] in wanted), key=lambda path: path.name)
-    return [path.relative_to(course).as_posix() for path in chosen]
+    return [path.relative_to(course).as_posix() for path in cells.of_lessons(found, lessons)]
 
 
 def execute(course: Path, name: str) -> Outcome:
@@ -120,14 +118,17 @@ def _machine() -> Iterator[str]:
         yield f"The description of this machine stopped early: {error!r}"
 
 
-def _results(outcomes: Sequence[Outcome]) -> str:
+@functools.cache
+def _packages() -> dict[str, str]:
     versions = {each.name: each.version for each in reversed(list(metadata.distributions())) if each.name}
+    return dict(sorted(versions.items()))
+
+
+def _results(outcomes: Sequence[Outcome]) -> str:
     notebooks = [{**asdict(outcome), "passed": not outcome.failures} for outcome in outcomes]
     for entry in notebooks:
         del entry["notebook"]
-    return json.dumps(
-        {"format": FORMAT, "packages": dict(sorted(versions.items())), "notebooks": notebooks}, indent=1
-    )
+    return json.dumps({"format": FORMAT, "packages": _packages(), "notebooks": notebooks}, indent=1)
 
 
 def _summary(machine: Sequence[str], outcomes: Sequence[Outcome], planned: int) -> str:
@@ -137,24 +138,31 @@ def _summary(machine: Sequence[str], outcomes: Sequence[Outcome], planned: int) 
     return "\n".join(lines) + "\n"
 
 
-def write(course: Path, names: Sequence[str], target: Path, say: Callable[[str], None]) -> bool:
-    """Writes the report, even if the run is interrupted. True when every notebook passed."""
+def _save(target: Path, machine: Sequence[str], outcomes: Sequence[Outcome], planned: int) -> None:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("summary.txt", _summary(machine, outcomes, planned))
+        archive.writestr("results.json", _results(outcomes))
+        for outcome in outcomes:
+            archive.writestr(f"notebooks/{outcome.name}", outcome.notebook)
     try:
-        archive = zipfile.ZipFile(target, "x", zipfile.ZIP_DEFLATED)
+        paths.write_whole(target, packed.getvalue())
     except OSError as error:
-        raise Explained(f"{target} cannot be made: {error.strerror}. Name another file.") from error
+        raise Explained(f"{target} cannot be written: {error.strerror}. Name another file.") from error
+
+
+def write(course: Path, names: Sequence[str], target: Path, say: Callable[[str], None]) -> bool:
+    """True when every notebook passed. Each step saves a whole report, so even a killed run leaves one."""
+    if os.path.lexists(target):
+        raise Explained(f"{target} exists already. Name another file.")
     machine: list[str] = []
     outcomes: list[Outcome] = []
-    with archive:
-        try:
-            for line in _machine():
-                say(line)
-                machine.append(line)
-            for name in names:
-                outcomes.append(execute(course, name))
-                archive.writestr(f"notebooks/{name}", outcomes[-1].notebook)
-                say(str(outcomes[-1]))
-        finally:
-            archive.writestr("summary.txt", _summary(machine, outcomes, len(names)))
-            archive.writestr("results.json", _results(outcomes))
+    for line in _machine():
+        machine.append(line)
+        _save(target, machine, outcomes, len(names))
+        say(line)
+    for name in names:
+        outcomes.append(execute(course, name))
+        _save(target, machine, outcomes, len(names))
+        say(str(outcomes[-1]))
     return not any(outcome.failures for outcome in outcomes)

@@ -6,11 +6,10 @@ import os
 import sys
 from pathlib import Path
 
-from npulab import paths
-from npulab.course.copy import write_whole
 from npulab.course.translation import LOCALES
 from npulab.errors import SetupError
 from npulab.language import ENGLISH, VARIABLE
+from npulab.system import paths
 
 FIRST_LESSON = "00_start_here.ipynb"
 LOOPBACK = "127.0.0.1"
@@ -45,7 +44,7 @@ def _settings_folder(language: str) -> Path:
         },
     }
     for name, content in files.items():
-        write_whole(folder / name, json.dumps(content).encode())
+        paths.write_whole(folder / name, json.dumps(content))
     return folder
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from npulab import backends
+from npulab.capture.kernels import Proceed, intercept
 from npulab.errors import Explained
 from npulab.triton_ascend import patches
 
@@ -20,11 +21,11 @@ _subscription = contextlib.ExitStack()
 
 
 def load_ipython_extension(shell: Any) -> None:
-    _subscription.enter_context(patches.intercept(patches.Call, _remember))
+    _subscription.enter_context(intercept(_remember, patches.on_call))
     shell.events.register("post_run_cell", _record_profile)
 
 
-def _remember(call: patches.Call, proceed: patches.Proceed) -> Any:
+def _remember(call: patches.Call, proceed: Proceed) -> Any:
     result = proceed()
     if not (call.warmup or call.tuning):
         _largest[call.name] = max(call, _largest.get(call.name, call), key=_bytes)

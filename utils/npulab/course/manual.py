@@ -3,14 +3,12 @@
 import re
 from pathlib import Path
 
-from npulab import paths
 from npulab.course import translation
+from npulab.system import paths
 
 ROOT = paths.course().parent
-PAGES = (
-    "README.md",
-    *(f"docs/{name}.md" for name in ("install", "workshop", "reference", "from-a-gpu", "back-ends")),
-)
+_NAMES = ("install", "workshop", "kernel-engineers", "npu-hosts", "reference", "from-a-gpu", "back-ends")
+PAGES = ("README.md", *(f"docs/{name}.md" for name in _NAMES))
 CATALOG = "manual"
 
 
@@ -31,4 +29,7 @@ def translated(page: str, language: str) -> str:
     names = "|".join(re.escape(Path(each).stem) for each in PAGES)
     text = re.sub(rf"(\]\((?:\.\./|docs/)?(?:{names}))\.md(?:#[^)]*)?\)", rf"\1.{language}.md)", text)
     text = re.sub(r"\[([^\]]+)\]\(#[^)]*\)", r"\1", text)  # A translated heading has another anchor.
+    # A command that opens the course opens it in the page's language, whatever the locale.
+    text = re.sub(r"(?m)^make lab$", rf'\g<0> ARGS="--lang {language}"', text)
+    text = re.sub(r"(?m)^npulab start\b", rf"\g<0> --lang {language}", text)
     return text.replace(f"[English]({twin(page, language).name})", f"[English]({file.name})")

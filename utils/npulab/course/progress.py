@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from npulab import paths
-from npulab.errors import SetupError
+from npulab.course import records
 
 FORMAT = 1
 """The version of the mark that each exercise leaves in its output's metadata."""
@@ -34,24 +33,24 @@ def mark(exercise: str, status: str) -> dict[str, Any]:
 
 def remember(code: str, exercise: str, status: str) -> None:
     """Run All stops at a wrong answer, and clears the outputs below it. So a solved cell's code is noted too."""
-    with suppress(OSError, SetupError):  # The mark in the notebook is still there.
+    with suppress(OSError):  # The mark in the notebook is still there.
+        record = records.files(records.SOLVED).get(_digest(code))
         if status == "solved":
-            _record(code).write_text(exercise)
-        else:
-            _record(code).unlink(missing_ok=True)
+            records.write(records.SOLVED, _digest(code), exercise)
+        elif record:
+            record.unlink()
 
 
-def _record(code: str) -> Path:
-    digest = hashlib.sha256(code.strip().encode(errors="replace")).hexdigest()
-    return paths.cache("solved", str(FORMAT)) / digest
+def _digest(code: str) -> str:
+    return hashlib.sha256(code.strip().encode(errors="replace")).hexdigest()
 
 
 def marks(notebook: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """Each checked exercise and its status, in the order of the cells."""
+    solved = records.files(records.SOLVED)
     for cell in notebook["cells"]:
-        if cell.get("outputs") == []:
-            with suppress(OSError, SetupError):
-                yield _record("".join(cell["source"])).read_text(), "solved"
+        if cell.get("outputs") == [] and (record := solved.get(_digest("".join(cell["source"])))):
+            yield record.read_text(), "solved"
         for output in cell.get("outputs", ()):
             if found := output.get("metadata", {}).get("npulab"):
                 if found["format"] != FORMAT or found["status"] not in STATUSES:

@@ -4,6 +4,7 @@ The build of a notebook saves its outputs in the other language beside the catal
 """
 
 import hashlib
+import io
 import json
 import os
 import re
@@ -13,8 +14,8 @@ from typing import Any
 
 from babel.messages import Catalog, pofile
 
-from npulab import paths
 from npulab.language import ENGLISH, catalog_path
+from npulab.system import paths
 
 LOCALES = {ENGLISH: "en", "zh": "zh_CN"}
 """JupyterLab's name for each language."""
@@ -38,12 +39,12 @@ def read_catalog(notebook: str, language: str) -> Catalog:
     if not (path := catalog_path(notebook, language)).exists():
         return Catalog(LOCALES[language], fuzzy=False)
     with path.open("rb") as file:
-        return pofile.read_po(file, abort_invalid=True)
+        return pofile.read_po(file, LOCALES[language], abort_invalid=True)
 
 
 def write_catalog(notebook: str, language: str, catalog: Catalog) -> None:
-    with catalog_path(notebook, language).open("wb") as file:
-        pofile.write_po(file, catalog, width=0, omit_header=True, ignore_obsolete=True)
+    pofile.write_po(text := io.BytesIO(), catalog, width=0, omit_header=True, ignore_obsolete=True)
+    paths.write_whole(catalog_path(notebook, language), text.getvalue())
 
 
 def replace_paragraphs(markdown: str, change: Callable[[str], str]) -> str:

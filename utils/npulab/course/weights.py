@@ -4,13 +4,14 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
-from npulab import paths
 from npulab.backends.timers.quiet import quiet
 from npulab.errors import SetupError
+from npulab.language import tr
+from npulab.system import paths
+from npulab.views import progress_bar
 from npulab.views.display import notebook_shell
 from npulab.views.notes import text
 
@@ -26,10 +27,12 @@ def fetch_model(name: str) -> Path:
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII):
         raise ValueError(f'A model is named like "HuggingFaceTB/SmolLM2-135M", not {name!r}.')
-    with _status() as say:
+    # A cell has the same plain text with or without a download, for nbval.
+    with progress_bar.showing() as show:
         for folder in (place / name for place in _prepared_places()):
             if not _missing(folder):
                 return folder
+        say = (lambda step: show(f"<progress></progress> {text(step)}")) if notebook_shell() else _print
         return _complete(name, paths.cache("models") / name, say)
 
 
@@ -50,9 +53,13 @@ def _complete(name: str, folder: Path, say: Callable[[str], None]) -> Path:
     try:
         import huggingface_hub as hub
     except ImportError:
-        raise SetupError(f"To download {name}, run `pip install huggingface_hub`.") from None
+        raise SetupError(
+            tr("To download {name}, run `pip install huggingface_hub`.").format(name=name)
+        ) from None
     if hub.is_offline_mode():
-        raise _unavailable(name, "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set, which forbids a download.")
+        raise _unavailable(
+            name, tr("HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set, which forbids a download.")
+        )
     # huggingface_hub reads HF_ENDPOINT only on import, and a learner may set it after a failure.
     endpoint = (os.environ.get("HF_ENDPOINT") or hub.constants.ENDPOINT).rstrip("/")
     shown = re.sub(r"//[^/]*@", "//", endpoint)  # A mirror's address may hold a password.
@@ -62,42 +69,26 @@ def _complete(name: str, folder: Path, say: Callable[[str], None]) -> Path:
         with quiet():
             urls = [hub.hf_hub_url(name, file, revision=revision, endpoint=endpoint) for file in files]
             size = sum(hub.get_hf_file_metadata(url, endpoint=endpoint).size or 0 for url in urls)
-        say(f"Downloading {name} ({size / 1e6:,.1f} MB) from {shown}")
+        say(tr("Downloading {name} ({mb:,.1f} MB) from {url}").format(name=name, mb=size / 1e6, url=shown))
         with quiet():
             for file in files:
                 hub.hf_hub_download(name, file, revision=revision, endpoint=endpoint, local_dir=folder)
     except Exception as error:  # The HTTP client and its errors differ between versions of huggingface_hub.
         reason = f"{type(error).__name__}: {error}".splitlines()[0].replace(endpoint, shown)
-        raise _unavailable(name, f"The download from {shown} failed.\n{reason}") from None
+        raise _unavailable(
+            name, tr("The download from {url} failed.").format(url=shown) + f"\n{reason}"
+        ) from None
     return folder
 
 
 def _unavailable(name: str, reason: str) -> SetupError:
     return SetupError(
-        f"The model {name} is not on this machine. {reason}\n"
-        "To use a mirror of Hugging Face, set HF_ENDPOINT to its address.\n"
-        f"With no network, put {', '.join(FILES)} in a folder DIR/{name}, and set NPULAB_MODELS to DIR. "
-        "On a connected machine, `make wheels` saves the lessons' models in wheels/models."
+        tr(
+            "The model {name} is not on this machine. {reason}\nTo use a mirror of Hugging Face, set HF_ENDPOINT to "
+            "its address.\nWith no network, put {files} in a folder DIR/{name}, and set NPULAB_MODELS to DIR. On a "
+            "connected machine, `make wheels` saves the lessons' models in wheels/models."
+        ).format(name=name, reason=reason, files=", ".join(FILES))
     )
-
-
-@contextmanager
-def _status() -> Iterator[Callable[[str], None]]:
-    """Yields a function that shows a message. A cell has the same plain text with or without one, for nbval."""
-    if not notebook_shell():
-        yield _print
-        return
-    from IPython.display import display
-
-    def bundle(message: str = "") -> dict[str, str]:
-        html = f"<progress></progress> {text(message)}" if message else "<span></span>"
-        return {"text/plain": "<progress>", "text/html": html}
-
-    handle = display(bundle(), raw=True, display_id=True)
-    try:
-        yield lambda message: handle.update(bundle(message), raw=True)
-    finally:
-        handle.update(bundle(), raw=True)
 
 
 def _print(message: str) -> None:

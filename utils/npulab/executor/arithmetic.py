@@ -1,17 +1,17 @@
 """Element-wise operations, in tables."""
 
+import functools
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
+from npulab.executor.batching import across, uniform
 from npulab.executor.dtypes import HALVES, unsigned, widened
-from npulab.executor.evaluate import missing, pure
+from npulab.executor.evaluate import Function, elementwise, missing
+from npulab.language import tr
 from npulab.mlir.ir import Op
-
-Function = Callable[..., Any]
 
 
 def _divide(a: Any, b: Any) -> Any:
@@ -19,9 +19,12 @@ def _divide(a: Any, b: Any) -> Any:
     return (a - np.fmod(a, b)) // b
 
 
-def _high_product(a: Any, b: Any) -> Any:
-    wide = np.uint64 if a.dtype.itemsize < 8 else object
-    return np.asarray((a.astype(wide) * b.astype(wide)) >> (8 * a.dtype.itemsize)).astype(a.dtype)
+def wide_product(a: Any, b: Any, *, is_signed: bool = False) -> list[Any]:
+    """The low and the high half of the product."""
+    x, y = (a, b) if is_signed else (unsigned(a), unsigned(b))
+    wide = np.dtype(f"{x.dtype.kind}8" if x.dtype.itemsize < 8 else object)
+    high = (np.asarray(x).astype(wide) * np.asarray(y).astype(wide)) >> (8 * x.dtype.itemsize)
+    return [a * b, np.asarray(high, wide).astype(x.dtype).view(a.dtype)[()]]
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -46,6 +49,8 @@ SIGNED: dict[str, Function] = {
     "arith.subi": np.subtract,
     "arith.muli": np.multiply,
     "arith.divsi": _divide,
+    "arith.ceildivsi": lambda a, b: -(-a // b),
+    "arith.floordivsi": np.floor_divide,
     "arith.remsi": np.fmod,
     "arith.maxsi": np.maximum,
     "arith.minsi": np.minimum,
@@ -62,7 +67,7 @@ UNSIGNED: dict[str, Function] = {
     "arith.maxui": np.maximum,
     "arith.minui": np.minimum,
     "arith.shrui": np.right_shift,
-    "tt.mulhiui": _high_product,
+    "tt.mulhiui": lambda a, b: wide_product(a, b)[1],
 }
 FLOAT: dict[str, Function] = {
     "arith.addf": np.add,
@@ -134,24 +139,32 @@ def associative_function(name: str, dtype: np.dtype) -> Any:
     return function if function in _ASSOCIATIVE else None
 
 
+def sorter(axis: int, descending: bool) -> Function:
+    def sort(x: np.ndarray) -> np.ndarray:
+        rising = np.sort(widened(x), axis).astype(x.dtype)
+        return np.flip(rising, axis) if descending else rising
+
+    return sort
+
+
 def _in_float32(function: Function, result: np.dtype) -> Function:
     return lambda *operands: np.asarray(function(*map(widened, operands))).astype(result)
 
 
-@pure(*SIGNED)
+@elementwise(*SIGNED)
 def _signed(op: Op) -> Function:
     if op.type.dtype == bool and op.name in ("arith.addi", "arith.subi"):
         return np.bitwise_xor
     return SIGNED[op.name]
 
 
-@pure(*UNSIGNED)
+@elementwise(*UNSIGNED)
 def _unsigned(op: Op) -> Function:
     function, dtype = UNSIGNED[op.name], op.type.dtype
     return lambda a, b: function(unsigned(a), unsigned(b)).view(dtype)
 
 
-@pure(*FLOAT)
+@elementwise(*FLOAT)
 def _float(op: Op) -> Function:
     dtype = op.type.dtype
     if dtype not in HALVES:
@@ -162,42 +175,34 @@ def _float(op: Op) -> Function:
     return _in_float32(FLOAT[op.name], np.dtype(np.float32) if is_kept_wide else dtype)
 
 
-@pure("arith.mulsi_extended", "arith.mului_extended")
+@elementwise("arith.mulsi_extended", "arith.mului_extended")
 def _wide_product(op: Op) -> Function:
-    as_numbers = unsigned if "mului" in op.name else np.asarray
-
-    def multiply(a: Any, b: Any) -> list[Any]:
-        high = (np.asarray(as_numbers(a), object) * np.asarray(as_numbers(b), object)) >> (
-            8 * a.dtype.itemsize
-        )
-        return [a * b, np.asarray(high).astype(as_numbers(a).dtype).view(a.dtype)[()]]
-
-    return multiply
+    return functools.partial(wide_product, is_signed="mulsi" in op.name)
 
 
-@pure("tt.extern_elementwise")
+@elementwise("tt.extern_elementwise")
 def _libdevice(op: Op) -> Function:
     symbol = op.attributes["symbol"]
     name = re.fullmatch(rf"__hmf_({'|'.join(LIBDEVICE)})(f|i|Dh)?", symbol)
     if not name:
-        raise missing(op, f"the library function {symbol}")
+        raise missing(op, tr("the library function {symbol}").format(symbol=symbol))
     return _in_float32(LIBDEVICE[name[1]], op.type.dtype)
 
 
-@pure("tt.clampf")
+@elementwise("tt.clampf")
 def _clamp(op: Op) -> Function:
     lower, upper = (np.maximum, np.minimum) if op.attributes["propagateNan"] else (np.fmax, np.fmin)
     return _in_float32(lambda x, low, high: upper(lower(x, low), high), op.type.dtype)
 
 
-@pure("arith.cmpi")
+@elementwise("arith.cmpi")
 def _compare_integers(op: Op) -> Function:
     predicate = op.attributes["predicate"]
     compare = _INT_PREDICATES[predicate]
     return compare if predicate < 6 else lambda a, b: compare(unsigned(a), unsigned(b))
 
 
-@pure("arith.cmpf")
+@elementwise("arith.cmpf")
 def _compare_floats(op: Op) -> Function:
     predicate = op.attributes["predicate"]
     if predicate < 8:
@@ -207,18 +212,20 @@ def _compare_floats(op: Op) -> Function:
     return lambda a, b: ~opposite(widened(a), widened(b))
 
 
-@pure("arith.select")
+@elementwise("arith.select")
 def _select(op: Op) -> Function:
-    # A scalar condition may also choose between block pointers, which are no arrays.
-    return lambda condition, a, b: np.where(condition, a, b) if condition.ndim else a if condition else b
+    if op.type.space or (
+        op.type.pointee and op.type.pointee.shape
+    ):  # Buffers and block pointers are no arrays.
+        return lambda condition, a, b: a if uniform(condition) else b
+    rank = len(op.type.shape) - len(op.operands[0].type.shape)
+    return lambda condition, a, b: (
+        np.where(across(condition, rank), a, b) if condition.ndim else a if condition else b
+    )
 
 
-@pure("arith.constant")
+@elementwise("arith.constant")
 def _constant(op: Op) -> Function:
-    dtype = op.type.dtype
-    if "bits" in op.attributes:
-        value = np.array(int(op.attributes["bits"], 16), f"u{dtype.itemsize}").view(dtype)
-    else:
-        value = np.array(op.attributes["value"]).astype(dtype)
+    value = np.array(op.attributes["value"]).astype(op.type.dtype)
     tile = value.reshape(op.type.shape) if value.ndim else np.broadcast_to(value, op.type.shape)[()]
     return lambda: tile

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from npulab.executor.dtypes import unsigned, widened
-from npulab.executor.evaluate import pure
+from npulab.executor.evaluate import elementwise
 from npulab.mlir.ir import Op
 
 Cast = Callable[[Any], Any]
@@ -18,26 +18,26 @@ def _saturates(op: Op) -> bool:
     return any(user.attributes.get("overflow_mode") == "saturate" for user in op.results[0].users)
 
 
-@pure("arith.extf", "arith.truncf", "arith.index_cast")
+@elementwise("arith.extf", "arith.truncf", "arith.index_cast")
 def _convert(op: Op) -> Cast:
     dtype = op.type.dtype
     # Loops convert their offsets at every step, and on a scalar the constructor is much quicker.
     return np.int64 if dtype == np.int64 and not op.type.shape else lambda x: x.astype(dtype)
 
 
-@pure("arith.extsi", "arith.sitofp")
+@elementwise("arith.extsi", "arith.sitofp")
 def _from_signed(op: Op) -> Cast:
     if op.operands[0].type.dtype == bool:
         return lambda x: (-x.astype(np.int8)).astype(op.type.dtype)
     return _convert(op)
 
 
-@pure("arith.extui", "arith.uitofp", "arith.index_castui")
+@elementwise("arith.extui", "arith.uitofp", "arith.index_castui")
 def _from_unsigned(op: Op) -> Cast:
     return lambda x: unsigned(x).astype(op.type.dtype)
 
 
-@pure("arith.trunci")
+@elementwise("arith.trunci")
 def _narrow(op: Op) -> Cast:
     dtype = op.type.dtype
     if dtype.kind == "b":
@@ -62,14 +62,14 @@ def towards_zero(x: Any, dtype: np.dtype) -> Any:
     return (unsigned(nearest) - too_far).view(dtype)
 
 
-@pure("arith.fptosi", "arith.fptoui")
+@elementwise("arith.fptosi", "arith.fptoui")
 def _to_integer(op: Op) -> Cast:
     return functools.partial(
         to_integer, dtype=op.type.dtype, saturate=_saturates(op), is_unsigned=op.name == "arith.fptoui"
     )
 
 
-@pure("tt.fp_to_fp")
+@elementwise("tt.fp_to_fp")
 def _round(op: Op) -> Cast:
     return (
         functools.partial(towards_zero, dtype=op.type.dtype)
@@ -78,6 +78,6 @@ def _round(op: Op) -> Cast:
     )
 
 
-@pure("tt.bitcast", "arith.bitcast")
+@elementwise("tt.bitcast", "arith.bitcast")
 def _reinterpret(op: Op) -> Cast:
     return lambda x: np.asarray(x).view(op.type.dtype)

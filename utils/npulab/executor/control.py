@@ -1,59 +1,57 @@
 """Program ids, loops, branches and calls."""
 
-from collections.abc import Callable
+import contextvars
+import functools
 from typing import Any
 
 import greenlet
 import numpy as np
 
 from npulab.errors import KernelError
-from npulab.executor.evaluate import Program, effect, ignore, pure
+from npulab.executor.batching import number, trips, uniform
+from npulab.executor.evaluate import Function, Program, effect, elementwise, ignore, missing, program_ids
+from npulab.language import tr
 from npulab.mlir.ir import Op
 
-Function = Callable[..., Any]
 
-
-class Divergent(Exception):
-    """Lanes or programs that run as one array would have to go different ways."""
-
-
-def _uniform(value: Any) -> int:
-    if value.ndim:
-        raise Divergent
-    return int(value)
-
-
-@effect("tt.get_program_id")
+@effect("tt.get_program_id", batches=True)
 def _program_id(op: Op) -> Function:
     axis = op.attributes["axis"]
-    return lambda program: np.int32(program.ids[axis])
+    return lambda program: np.int32(program_ids(program.number, program.grid)[axis])
 
 
-@effect("tt.get_num_programs")
+@effect("tt.get_num_programs", batches=True)
 def _num_programs(op: Op) -> Function:
     axis = op.attributes["axis"]
     return lambda program: np.int32(program.grid[axis])
 
 
-@effect("scf.for")
+def iterations(program: Program, op: Op, start: Any, stop: Any, step: Any) -> int:
+    """How many the loop `op` makes, in every instance."""
+    if (stride := uniform(step)) > 0:
+        return uniform(trips(start, stop, stride))
+    if (first := uniform(start)) == (end := uniform(stop)):
+        return 0
+    program.require_alone()
+    raise KernelError(
+        "limit" if stride == 0 else "unsupported",
+        tr(
+            "In {program}, this loop goes from {first} to {end} in steps of {stride}.\n{quote}\nA step that is "
+            "known only at run time must be positive. To count down, use a constant."
+        ).format(program=program, first=first, end=end, stride=stride, quote=op.quote()),
+    )
+
+
+@effect("scf.for", batches=True)
 def for_loop(op: Op) -> Function:
     body = op.regions[0][0]
     counter = body.arguments[0].type.dtype.type
 
     def loop(program: Program, start: Any, stop: Any, step: Any, *state: Any) -> Any:
-        first, end, stride = map(_uniform, (start, stop, step))
-        if stride <= 0:
-            if first == end:
-                return state
-            raise KernelError(
-                "limit" if stride == 0 else "unsupported",
-                f"In {program}, this loop goes from {first} to {end} in steps of {stride}.\n{op.quote()}\n"
-                "A step that is known only at run time must be positive. To count down, use a constant.",
-            )
-        carried = list(state)
-        for i in range(first, end, stride):
+        first, stride, carried = number(start), uniform(step), list(state)
+        for done in range(iterations(program, op, start, stop, step)):
             program.tick(op)
-            carried = program.run(body, [counter(i), *carried])
+            carried = program.run(body, [counter(first + done * stride), *carried])
         return carried
 
     return loop
@@ -61,11 +59,12 @@ def for_loop(op: Op) -> Function:
 
 @effect("scf.while")
 def _while(op: Op) -> Function:
+    """In a batch, a program could wait for ever for an earlier one. A combine function may start again."""
     test, body = op.regions[0][0], op.regions[1][0]
 
     def loop(program: Program, *state: Any) -> list[Any]:
         again, *carried = program.run(test, state)
-        while _uniform(again):
+        while uniform(again):
             program.tick(op)
             again, *carried = program.run(test, program.run(body, carried))
         return carried
@@ -73,15 +72,16 @@ def _while(op: Op) -> Function:
     return loop
 
 
-@effect("scf.if")
-def branch(op: Op) -> Function:
-    yes, no = op.regions
-    if not no:
-        return lambda program, condition: program.run(yes[0]) if _uniform(condition) else []
-    return lambda program, condition: program.branch(condition, (yes[0], []), (no[0], []))
+@effect("scf.if", batches=True)
+def _branch(op: Op) -> Function:
+    def branch(program: Program, condition: Any) -> list[Any]:
+        region = op.regions[not uniform(condition)]
+        return program.run(region[0]) if region else []
+
+    return branch
 
 
-@effect("tt.call")
+@effect("tt.call", batches=True)
 def _call(op: Op) -> Function:
     def call(program: Program, *arguments: Any) -> list[Any]:
         return program.run(program.code.module.functions[op.attributes["callee"]].regions[0][0], arguments)
@@ -92,18 +92,27 @@ def _call(op: Op) -> Function:
 ignore("tt.annotation", "gpu.barrier", "llvm.intr.assume")
 
 
-@pure("ub.poison", "llvm.mlir.undef")
+@elementwise("ub.poison", "llvm.mlir.undef")
 def _never_read(op: Op) -> Function:
     return lambda: np.zeros(op.type.shape, op.type.dtype)[()]
+
+
+def coroutine(function: Function, *arguments: Any) -> greenlet.greenlet:
+    """A call that can wait for others, by switching to its parent."""
+    call = greenlet.greenlet(functools.partial(function, *arguments))
+    call.gr_context = contextvars.copy_context()  # NumPy's error state is a context variable.
+    return call
 
 
 def is_barrier(op: Op) -> bool:
     return op.name == "tt.custom" and op.attributes["op_name"] == "sync_block_all"
 
 
-@effect("tt.custom")
+@effect("tt.custom", batches=lambda op: not is_barrier(op))
 def _synchronise(op: Op) -> Function:
     """Signals between one program's cube and vector halves hold by themselves when it runs in order."""
+    if not op.attributes["op_name"].startswith("sync_block"):
+        raise missing(op, tr("the operation {name}").format(name=op.attributes["op_name"]))
 
     def synchronise(program: Program) -> None:
         if is_barrier(op) and program.grid != (1, 1, 1):

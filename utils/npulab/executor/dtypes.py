@@ -13,6 +13,11 @@ def is_float(dtype: np.dtype) -> bool:
     return dtype.kind == "f" or dtype in HALVES
 
 
+def scalar(argument: Any, dtype: np.dtype) -> Any:
+    """A kernel's argument. An unsigned integer keeps its bits."""
+    return np.array(argument).astype(dtype)[()]
+
+
 def unsigned(value: Any) -> Any:
     """The same bits as unsigned integers, which is also how to compare floats that may be NaN."""
     return np.asarray(value).view(_UNSIGNED[value.dtype.itemsize])

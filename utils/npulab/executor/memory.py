@@ -12,11 +12,16 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import as_strided
 
-from npulab.tensors import storage_key
+from npulab.errors import KernelError
+from npulab.language import tr
+from npulab.pytorch.tensors import storage_key, tensors_in
+from npulab.usercode.location import quote_caller
 
 # Tensors lie so far apart that a stray pointer is still nearest to the one that it came from. The
 # distance is no power of two, so that no shifted offset lands inside a neighbour.
 SPACING = (1 << 48) + 0x9E3779B97F40
+Stretch = tuple[int, int, torch.Tensor]
+"""A tensor, after its address and its length in bytes."""
 
 
 @dataclass(eq=False)
@@ -28,6 +33,8 @@ class Buffer:
     base: int
     bytes: np.ndarray
     """The memory from its first element to its last."""
+    start: int = 0
+    """The byte of that memory at which the kernel's argument points."""
 
     def __post_init__(self) -> None:
         self.shape, self.strides = tuple(self.tensor.shape), self.tensor.stride()
@@ -75,15 +82,19 @@ class Memory:
         self._snapshots: weakref.WeakSet[Memory] = weakref.WeakSet()
 
     def add(self, name: str, argument: Any) -> Buffer:
-        if not hasattr(argument, "data_ptr"):
-            raise TypeError(f"{name} must be a torch tensor, not a {type(argument).__name__}.")
-        # `triton.reinterpret` wraps a tensor and keeps it in `base`.
-        tensor = argument if isinstance(argument, torch.Tensor) else argument.base
+        tensor, start = locate(name, argument)
         if tensor.device.type != "cpu" and not self.copied:
-            raise ValueError(f"{name} is on {tensor.device}, and the cpu back end needs it on the cpu.")
-        start = int(tensor.storage_offset()) * tensor.element_size()
-        memory = self._storage(tensor)[start : start + _span(tensor)]
-        self.buffers.append(Buffer(name, tensor, (len(self.buffers) + 1) * SPACING, memory))
+            raise _refusal(
+                tr("{name} is on {device}, and the cpu back end needs it on the cpu.").format(
+                    name=name, device=tensor.device
+                )
+            )
+        return self._attach(name, tensor, start)
+
+    def _attach(self, name: str, tensor: torch.Tensor, start: int) -> Buffer:
+        first = int(tensor.storage_offset()) * tensor.element_size()
+        memory = self._storage(tensor)[first : first + _span(tensor)]
+        self.buffers.append(Buffer(name, tensor, (len(self.buffers) + 1) * SPACING, memory, start))
         return self.buffers[-1]
 
     def snapshot(self, shared: Container[str] = ()) -> "Memory":
@@ -97,7 +108,7 @@ class Memory:
             key: array.copy() if key in written else array for key, array in self._storages.items()
         }
         for buffer in self.buffers:
-            twin.add(buffer.name, buffer.tensor)
+            twin._attach(buffer.name, buffer.tensor, buffer.start)
         self._snapshots.add(twin)
         return twin
 
@@ -134,22 +145,80 @@ class Memory:
         for buffer in self.buffers:
             if 0 <= address - buffer.address < len(buffer.bytes) and buffer.members is None:
                 return buffer.base + address - buffer.address
-        holders = [tensor for start, span, tensor in self._live if 0 <= address - start < span]
-        if not holders:
+        if (whole := _holder(address, self._live)) is None:
             return 0
-        # An address does not say which view of a storage it belongs to, so the gaps of a view count too.
-        widest = max(holders, key=_span)
-        whole = widest.as_strided((_span(widest) // widest.element_size(),), (1,))
         buffer = self.add(f"loaded_pointer_{len(self.buffers)}", whole)
         for twin in self._snapshots:  # They copy it now, before the launch writes it.
             twin.add(buffer.name, buffer.tensor)
         return buffer.base + address - buffer.address
 
     @functools.cached_property
-    def _live(self) -> list[tuple[int, int, torch.Tensor]]:
-        plain = (torch.Tensor, torch.nn.Parameter)
-        tensors = [item for item in gc.get_objects() if type(item) in plain and torch._C._has_storage(item)]
-        return [(t.data_ptr(), _span(t), t) for t in tensors if t.layout == torch.strided and not t.is_meta]
+    def _live(self) -> list[Stretch]:
+        return _live_tensors()
+
+
+def locate(name: str, argument: Any) -> tuple[torch.Tensor, int]:
+    """The elements that a kernel may touch through a pointer argument, and the byte at which it points."""
+    if not hasattr(argument, "data_ptr"):
+        raise _refusal(
+            tr("{name} must be a torch tensor, not a {type}.").format(name=name, type=type(argument).__name__)
+        )
+    address = argument.data_ptr()
+    if isinstance(argument, torch.Tensor):
+        tensor = _reach(argument)
+        return tensor, address - tensor.data_ptr()
+    # Triton takes any object with `data_ptr()`. Most keep their tensor, under a name of their choice.
+    for tensor in tensors_in(getattr(argument, "__dict__", {})):
+        if 0 <= address - tensor.data_ptr() < max(_span(tensor), 1):
+            return tensor, address - tensor.data_ptr()
+    if (holder := _holder(address, _live_tensors())) is None:
+        raise _refusal(
+            tr("{name} points into no tensor. Keep its tensor alive until the launch.").format(name=name)
+        )
+    return holder, address - holder.data_ptr()
+
+
+def _refusal(problem: str) -> KernelError:
+    return KernelError("compile", problem + "\n" + quote_caller())
+
+
+def _live_tensors() -> list[Stretch]:
+    plain = (torch.Tensor, torch.nn.Parameter)
+    tensors = [item for item in gc.get_objects() if type(item) in plain and torch._C._has_storage(item)]
+    return [(t.data_ptr(), _span(t), t) for t in tensors if t.layout == torch.strided and not t.is_meta]
+
+
+def _holder(address: int, live: list[Stretch]) -> torch.Tensor | None:
+    """An address does not say which view of a storage it belongs to, so the gaps of a view count too."""
+    holders = [tensor for start, span, tensor in live if 0 <= address - start < span]
+    if not holders:
+        return None
+    widest = max(holders, key=_span)
+    return widest.as_strided((_span(widest) // widest.element_size(),), (1,))
+
+
+def _reach(view: torch.Tensor) -> torch.Tensor:
+    """The elements that a kernel may touch through `view`.
+
+    A stride of 0 can stand for an axis along which the kernel steps by itself, as in a gather. So such a
+    view reaches the tensor that it was made from, but for the neighbours of a slice.
+    """
+    if 0 not in view.stride() or not view.numel():
+        return view
+    whole = view._base
+    if whole is None or whole.dtype != view.dtype:
+        whole = view.as_strided((view.untyped_storage().nbytes() // view.element_size(),), (1,), 0)
+    kept, shift = (
+        dict(zip(view.stride(), view.shape, strict=True)),
+        view.storage_offset() - whole.storage_offset(),
+    )
+    for axis, (size, stride) in enumerate(zip(whole.shape, whole.stride(), strict=True)):
+        # A length that divides the axis may come from a reshape, and any other is a slice.
+        if stride and (length := kept.get(stride, size)) < size and size % length:
+            first = shift // stride % size
+            whole = whole.narrow(axis, first, min(length, size - first))
+    start, spare = view.data_ptr() - whole.data_ptr(), _span(whole) - _span(view)
+    return whole if spare and 0 <= start <= spare else view
 
 
 def _span(tensor: torch.Tensor) -> int:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from npulab.capture.kernels import KernelCall
 from npulab.executor.memory import Buffer, Memory
 from npulab.launch import Launch
 from npulab.mlir.ir import Op
@@ -66,6 +67,9 @@ class Observer:
 
     def launch(self, launch: Launch) -> None:
         """A launch is about to run."""
+
+    def ended(self, call: KernelCall) -> None:
+        """A launch of any language has ended, or has failed with `call.error`."""
 
     def unobserved(self, kernel: str, reason: str) -> None:
         """The launch runs on a device, and could not be rehearsed to its end on the executor."""

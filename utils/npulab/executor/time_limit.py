@@ -6,6 +6,7 @@ from npulab.errors import KernelError
 from npulab.executor.evaluate import program_name
 from npulab.executor.memory import Memory
 from npulab.executor.observer import Observer
+from npulab.language import tr
 from npulab.launch import Launch
 from npulab.mlir.ir import Op
 
@@ -33,8 +34,16 @@ class TimeLimit(Observer):
         if time.monotonic() > self.not_before and time.thread_time() > self.deadline:
             raise KernelError(
                 "limit",
-                f"{self.current.name} was stopped at the limit of {self.seconds:g} s for one launch, in "
-                f"{program_name(program, self.current.grid)} of {self.current.programs:,}.\n"
-                f"{(self.loop or op).quote()}\nIf a loop never ends, check that its body changes its condition. "
-                "If there is simply much work, use smaller inputs, or pass a larger time_limit= to lab.check.",
+                tr(
+                    "{kernel} was stopped at the limit of {seconds:g} s for one launch, in "
+                    "{program} of {programs:,}.\n{quote}\nIf a loop never ends, check that its "
+                    "body changes its condition. If there is simply much work, use smaller inputs, or pass a larger "
+                    "time_limit= to lab.check."
+                ).format(
+                    kernel=self.current.name,
+                    seconds=self.seconds,
+                    programs=self.current.programs,
+                    program=program_name(program, self.current.grid),
+                    quote=(self.loop or op).quote(),
+                ),
             )

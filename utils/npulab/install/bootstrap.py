@@ -26,7 +26,7 @@ if __name__ == "__main__":
 
 from npulab import versions
 from npulab.errors import SetupError
-from npulab.install import machine, pip, python
+from npulab.install import announce, machine, pip, python
 
 # What a working Ascend installation is made of. CANN's own Python code depends on NumPy's version.
 HOST_PACKAGES = ("torch", "torch_npu", "triton", "triton-ascend", "pypto", "numpy")
@@ -52,7 +52,7 @@ def _host_packages() -> dict[str, metadata.Distribution]:
 
 def plan() -> Plan:
     usual = (versions.MINIMUM_PYTHON, versions.PYPTO_PYTHON)
-    stack = machine.supported_stack()
+    stack = machine.stack()
     if stack is None:
         return Plan("the tested versions", ("-r", "requirements.txt"), usual)
     found = _host_packages() if sys.version_info >= versions.MINIMUM_PYTHON else {}
@@ -79,17 +79,13 @@ def _run(command: Sequence[str | Path], folder: Path) -> None:
         raise SetupError("Set-up stopped at the error above. Run the same command again to resume.")
 
 
-def _announce(step: str) -> None:
-    print(f"==> {step}", flush=True)
-
-
 def _create(venv: Path) -> None:
     """Makes the environment, or finishes one that was interrupted before it had pip."""
     site = _site_packages(venv)
     if not site.parent.exists() and any(venv.glob("lib/python3.*")):
         raise SetupError(f"{venv} was made with another version of Python. Delete it and try again.")
     if not ((venv / "bin/python").exists() and any(site.glob("pip-*.dist-info"))):
-        _announce(f"Making {venv.name} with Python {platform.python_version()}")
+        announce(f"Making {venv.name} with Python {platform.python_version()}")
         _run([sys.executable, "-m", "venv", venv], venv.parent)
 
 
@@ -115,7 +111,7 @@ def _log(venv: Path) -> Path:
 def _install(venv: Path, *arguments: str | Path) -> str | None:
     """Python compiles a module when it is first imported, and most of the installed ones never are."""
     lazily = () if sys.dont_write_bytecode else ("--no-compile",)
-    return pip.run(venv / "bin/python", ("install", *lazily, *arguments), _log(venv), _announce)
+    return pip.run(venv / "bin/python", ("install", *lazily, *arguments), _log(venv), announce)
 
 
 def _require(failure: str | None) -> None:
@@ -131,7 +127,7 @@ def _install_cpu_torch(venv: Path, requirements: Path) -> None:
     for index in ((), ("--index-url", machine.TORCH_CPU_INDEX, "--retries", "1")):
         if not _install(venv, "--no-deps", f"torch=={version}+cpu", *index):
             return
-    _announce("No CPU build of torch was found. The CUDA build is used, which is several GB larger.")
+    announce("No CPU build of torch was found. The CUDA build is used, which is several GB larger.")
 
 
 def prepare(checkout: Path, chosen: Plan) -> None:
@@ -141,12 +137,12 @@ def prepare(checkout: Path, chosen: Plan) -> None:
         return
     _create(venv)
     _share_host_packages(venv, chosen.host_folders)
-    _announce(f"Installing {chosen.summary}. The log is {_log(venv).relative_to(checkout)}.")
+    announce(f"Installing {chosen.summary}. The log is {_log(venv).relative_to(checkout)}.")
     if "requirements.txt" in chosen.pip_arguments and not shutil.which("nvidia-smi"):
         _install_cpu_torch(venv, checkout / "requirements.txt")
     (venv / "npulab-constraints.txt").write_text("\n".join(chosen.constraints))
     _require(_install(venv, "-c", venv / "npulab-constraints.txt", *chosen.pip_arguments, "-e", checkout))
-    _announce(f"{venv.name} holds {pip.size(venv)}")
+    announce(f"{venv.name} holds {pip.size(venv)}")
     (venv / "npulab-python").write_text(sys.executable)
     stamp.write_text(fingerprint)
 
@@ -155,9 +151,9 @@ def _other_python(venv: Path, chosen: Plan) -> Path:
     tools = venv / "npulab-bootstrap"
     if not (tools / "uv/bin/uv").exists():
         _run([sys.executable, "-m", "venv", tools / "uv"], venv.parent)
-        _require(pip.run(tools / "uv/bin/python", ("install", "uv"), _log(venv), _announce))
+        _require(pip.run(tools / "uv/bin/python", ("install", "uv"), _log(venv), announce))
     return python.obtain(
-        "{}.{}".format(*chosen.pythons[0]), str(tools / "uv/bin/uv"), tools / "python", _announce
+        "{}.{}".format(*chosen.pythons[0]), str(tools / "uv/bin/uv"), tools / "python", announce
     )
 
 

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from npulab import cann, isolate, paths, versions
+from npulab import versions
 from npulab.errors import SetupError
 from npulab.install import machine, tools
 from npulab.pto import calculator
 from npulab.pto import installation as pypto
+from npulab.system import cann, isolate, paths
 from npulab.triton_ascend import installation as triton
 
 Status = Literal["ok", "note", "problem"]
@@ -37,7 +38,7 @@ class Finding:
 def examine() -> Iterator[Finding]:
     try:
         machine.require_supported_system()
-        stack = machine.supported_stack()
+        stack = machine.stack()
         needed = tools.needed(stack)
     except SetupError as error:
         yield Finding("problem", "system", str(error))
@@ -56,7 +57,7 @@ def examine() -> Iterator[Finding]:
 
 
 def _packages() -> Iterator[Finding]:
-    found = {name: version for name in PACKAGES if (version := machine.version(name))}
+    found = {name: version for name in PACKAGES if (version := versions.installed(name))}
     yield Finding("ok", "packages", ", ".join(f"{name} {version}" for name, version in found.items()))
     if "triton" in found and "triton-ascend" not in found:
         detail = (
@@ -67,10 +68,12 @@ def _packages() -> Iterator[Finding]:
 
 
 def _cann(stack: versions.Stack) -> Iterator[Finding]:
-    yield Finding("ok", "CANN", f"{cann.version()}, with {cann.chip() or 'no NPU that its runtime can name'}")
+    yield Finding(
+        "ok",
+        "CANN",
+        f"{cann.version() or 'Unknown version'}, with {cann.chip() or 'no NPU that its runtime can name'}",
+    )
     yield from (Finding("note", "NPU", mismatch) for mismatch in machine.mismatches(stack))
-    if obstacle := pypto.device_obstacle(stack):
-        yield Finding("note", "PyPTO", f"Its kernels run in PyPTO's verifier, not on the NPU: {obstacle}.")
 
 
 def _build_tools() -> Iterator[Finding]:

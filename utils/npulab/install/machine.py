@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib import metadata
 
-from npulab import cann, versions
+from npulab import versions
 from npulab.errors import SetupError
+from npulab.system import cann
 
 # torch_npu on x86-64 asks for torch's `+cpu` build, which only PyTorch's own index has.
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
-
-
-def version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def description() -> str:
@@ -34,14 +25,9 @@ def require_supported_system() -> None:
         )
 
 
-def supported_stack() -> versions.Stack | None:
-    """This host's row of the version table, or None without CANN. Raises for another CANN or chip."""
-    if not cann.is_wanted():
-        return None
-    stack = cann.stack()
-    if chip := cann.chip():
-        cann.require_supported(chip)
-    return stack
+def stack() -> versions.Stack | None:
+    """The row of the version table that is nearest to this host, or None without CANN."""
+    return cann.stack() if cann.is_wanted() else None
 
 
 def torch_npu_requirements(stack: versions.Stack) -> tuple[str, ...]:
@@ -50,23 +36,12 @@ def torch_npu_requirements(stack: versions.Stack) -> tuple[str, ...]:
 
 
 def mismatches(stack: versions.Stack) -> Iterator[str]:
-    """Where this environment's packages differ from its row of the table. We never replace them."""
-    if not version("torch_npu"):
+    """Where this host differs from its row of the table. We never replace its packages."""
+    if novelty := cann.novelty():
+        yield f"{novelty}."
+    if not versions.installed("torch_npu"):
         command = " ".join(("pip install", *torch_npu_requirements(stack)))
-        yield f"CANN {stack.cann} is installed, but torch_npu is not. Run `{command}`. {cann.WITHOUT_NPU}"
+        yield f"CANN is installed, but torch_npu is not. Run `{command}`. {cann.WITHOUT_NPU}"
     for package, paired in (("torch_npu", stack.torch_npu), ("triton-ascend", stack.triton_ascend)):
-        if (found := version(package)) and found.partition("+")[0] != paired:
+        if not novelty and (found := versions.installed(package)) and found.partition("+")[0] != paired:
             yield f"This host's {package} {found} is kept. Our table pairs CANN {stack.cann} with {paired}."
-
-
-@contextmanager
-def torch_alone() -> Iterator[None]:
-    """Inside, `import torch` does not load torch_npu, which without CANN would make it fail."""
-    name = "TORCH_DEVICE_BACKEND_AUTOLOAD"
-    before = {name: os.environ[name]} if name in os.environ else {}
-    os.environ[name] = "0"
-    try:
-        yield
-    finally:
-        del os.environ[name]
-        os.environ.update(before)

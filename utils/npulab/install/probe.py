@@ -30,10 +30,18 @@ def _back_end() -> str:
 
 def main() -> None:
     if _try("back end", _back_end):
+        from npulab import backends
         from npulab.install import trials
 
+        backend = backends.active()
         _try("Triton kernel", trials.triton_kernel)
-        _try("Huawei's compiler", trials.compilers)
+        if backend.rehearses:
+            _try("profiler", trials.profiler)
+        _try("inspection", trials.inspection)
+        if backend.name == "npu":
+            _try("chip", trials.chip)
+        if not backend.blind:
+            _try("Huawei's compiler", trials.compilers)
         _try("PyPTO kernel", trials.pypto_kernel)
 
 

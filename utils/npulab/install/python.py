@@ -16,22 +16,10 @@ def obtain(version: str, uv: str, folder: Path, progress: Callable[[str], None])
     """A Python that uv finds on this machine, or else a new one in `folder`, from conda-forge or from uv."""
     if found := _find(version, uv, folder):
         return found
-    fetches: list[list[str]] = [
-        [
-            conda,
-            "create",
-            "-qy",
-            "--prefix",
-            str(folder / "conda"),
-            "--override-channels",
-            "-c",
-            "conda-forge",
-            f"python={version}",
-        ]
-        for conda in map(shutil.which, _CONDAS)
-        if conda
-    ][:1]
-    fetches.append([uv, "python", "install", "--no-bin", "--install-dir", str(folder), version])
+    fetches = [[uv, "python", "install", "--no-bin", "--install-dir", str(folder), version]]
+    if conda := next(filter(None, map(shutil.which, _CONDAS)), None):
+        package = "--override-channels", "-c", "conda-forge", f"python={version}"
+        fetches.insert(0, [conda, "create", "-qy", "--prefix", str(folder / "conda"), *package])
     for command in fetches:
         progress(f"Fetching Python {version} with {Path(command[0]).name}")
         subprocess.run(command)

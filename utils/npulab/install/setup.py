@@ -1,8 +1,10 @@
 """The steps of `npulab setup`: it installs the tools that `pip install` cannot."""
 
+import os
 import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import uv
 
@@ -26,7 +28,7 @@ def complete(progress: Callable[[str], None], *, with_calculator: bool = True) -
 
 def _install_tools(progress: Callable[[str], None]) -> None:
     machine.require_supported_system()
-    stack = machine.supported_stack()
+    stack = machine.stack()
     for mismatch in machine.mismatches(stack) if stack else ():
         progress(mismatch)
     with ThreadPoolExecutor() as pool:
@@ -39,7 +41,8 @@ def _build_calculator(progress: Callable[[str], None]) -> None:
     if not pypto.has_wheel():
         progress(f"Skipping PyPTO {versions.PYPTO}, which has no wheel for {machine.description()}.")
     elif calculator.is_built() or shutil.which("g++"):
-        with machine.torch_alone():
+        # Otherwise `import torch` loads torch_npu, which fails without CANN.
+        with mock.patch.dict(os.environ, TORCH_DEVICE_BACKEND_AUTOLOAD="0"):
             calculator.build(progress)
     else:
         progress(f"{calculator.NEEDS_GXX} The Triton lessons run without it.")

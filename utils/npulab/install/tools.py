@@ -13,10 +13,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from npulab import paths, versions
+from npulab import versions
 from npulab.errors import SetupError
 from npulab.install import pip
 from npulab.pto import installation as pypto
+from npulab.system import paths
 from npulab.triton_ascend import installation as triton
 
 # Triton-Ascend 3.2.1 and later are published only here.
@@ -59,7 +60,7 @@ def needed(stack: versions.Stack | None) -> list[Tool]:
     found = [FRONT_END, *COMPILERS]
     if pypto.has_wheel() and pypto.host_version() != versions.PYPTO:
         found.append(PYPTO)
-    if stack and not triton.host_version():
+    if stack and not versions.installed("triton-ascend"):
         if stack.triton_ascend != FRONT_END.version:
             found.append(Tool("triton-ascend", stack.triton_ascend, ("--extra-index-url", ASCEND_INDEX)))
         elif not triton.is_native():
@@ -72,17 +73,14 @@ def needed(stack: versions.Stack | None) -> list[Tool]:
 
 @contextmanager
 def locked(folder: Path, what: object, progress: Callable[[str], None]) -> Iterator[None]:
-    folder.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder.with_name(f"{folder.name}.lock"))
     try:
-        lock.acquire(blocking=False)
+        held = lock.acquire(blocking=False)
     except Timeout:
         progress(f"Waiting for another set-up, which is installing {what}")
-        lock.acquire()
-    try:
+        held = lock.acquire()
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 def install(tool: Tool, progress: Callable[[str], None]) -> None:

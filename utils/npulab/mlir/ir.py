@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from npulab.location import Location
+from npulab.language import tr
+from npulab.usercode.location import Location
 
 DYNAMIC = -(2**63)
 """MLIR's mark for a size or an offset that is known only at run time."""
@@ -84,13 +85,15 @@ class Op:
     def quote(self) -> str:
         """The learner's line that this operation came from, or the nearest one around it."""
         location = next((op.location for op in (self, *self.ancestors()) if op.location), None)
-        return location.quote() if location else "    (the compiler kept no line for this operation)"
+        return location.quote() if location else tr("    (the compiler kept no line for this operation)")
 
 
 @dataclass(frozen=True, eq=False)
 class Module:
     functions: dict[str, Op]
     slots: int
+    cores: int = 0
+    """In HIVM, how many of its programs the chip runs at the same time."""
 
     @property
     def entries(self) -> list[Op]:

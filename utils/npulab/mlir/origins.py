@@ -7,7 +7,7 @@ and so on: then one process can reuse another's compilation, and no path ends up
 import re
 from dataclasses import dataclass
 
-from npulab.location import Location
+from npulab.usercode.location import Location
 
 _PLACE = re.compile(r'\bsource(\d+)"?:(\d+):(\d+)')
 

@@ -1,20 +1,18 @@
-"""Reads MLIR's generic form into `ir`. The only module that knows xDSL."""
+"""Reads MLIR's generic form into `ir`, as MLIR itself prints it: one operation to a line, and no aliases."""
 
 import functools
 import itertools
 import re
-from collections.abc import Callable
+from collections import ChainMap
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import ml_dtypes
 import numpy as np
-from xdsl.context import Context
-from xdsl.dialects import builtin
-from xdsl.parser import Parser
 
 from npulab.errors import KernelError
-from npulab.location import Location
+from npulab.language import tr
 from npulab.mlir.ir import DYNAMIC, Block, Module, Op, Type, Value
 from npulab.mlir.origins import Origins
 
@@ -31,97 +29,150 @@ _DTYPES: dict[str, Any] = {
     "f32": np.float32,
     "f64": np.float64,
 }
-# MLIR prints infinities and NaNs as their bits, and xDSL 0.75 reads those of a scalar as a number.
-_HEX_CONSTANT = re.compile(r"<\{value = (?:dense<)?0x(\w+)>? : [^}]*")
-# xDSL refuses an affine map that multiplies two symbols, so it gets each map as a string.
-_AFFINE_MAP = re.compile(r"affine_map<(.*? -> \(.*?\))>")
-_CHIP_DESCRIPTION = re.compile(r"dlti\.target_system_spec = .*>>>,? ?")
-_CONTEXT = Context(allow_unregistered=True)
-_CONTEXT.load_dialect(builtin.Builtin)
-_SIGNATURE = re.compile(r"(\(.*?)(?: (?=loc\()|\n\s*)")
-_PROPERTIES = re.compile(r"(<\{.*?\}>)\s*")
-_LOCATION = re.compile(r"(loc\(.*\))\n\s*")
-_ALIAS = re.compile(r"[#!]\w+\b(?![.<])")
-"""Its meaning differs from module to module."""
+_OPERATION = re.compile(r'(?:(%[^=]*) = )?"([\w.]+)"\(([^)]*)\)(?:\[([^\]]*)\])?(.*)')
+_LABEL = re.compile(r"(\^\w+)(?:\((.*)\))?:(?:\s*//.*)?")
+_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|->|[<({\[\]})>, ]')
+_DEPTH = dict.fromkeys("<({[", 1) | dict.fromkeys(">)}]", -1)
+_ESCAPE = re.compile(rb"\\(\\|[0-9A-F]{2})")
+Scope = ChainMap[str, Any]
+"""The values and blocks that a region can name."""
 
 
 @functools.lru_cache(maxsize=256)
 def parse(generic: str, origins: Origins) -> Module:
-    reader = _Reader(origins)
-    text = _AFFINE_MAP.sub(r'"\1"', _HEX_CONSTANT.sub(r'<{bits = "\1"', _CHIP_DESCRIPTION.sub("", generic)))
-    functions = [reader.op(op, None) for op in _Parser(_CONTEXT, text).parse_module().ops]
-    reader.link()
+    reader = _Reader(filter(None, map(str.strip, generic.split("\n"))), origins)
+    try:
+        functions = [reader.op(line, None, ChainMap()) for line in reader.lines]
+        reader.link()
+        if functions[0].name == "builtin.module":  # ascendnpu-ir 1.0.0 prints the functions alone.
+            functions = functions[0].regions[0][0].ops
+    except (ValueError, LookupError, StopIteration) as error:
+        raise KernelError(
+            "unchecked", tr("npulab cannot read the compiler's output ({error!r}).").format(error=error)
+        ) from error
+    for function in functions:
+        function.parent = None
     return Module(
         {f.attributes["sym_name"]: f for f in functions if "sym_name" in f.attributes}, next(reader.slots)
     )
 
 
-class _Parser(Parser):
-    """Parses each signature, location and set of properties once. They repeat, and are most of a module's text."""
-
-    _known: ClassVar[dict[str, Any]] = {}
-    _MOST = 20_000
-
-    def parse_function_type(self) -> Any:
-        return self._once(_SIGNATURE, super().parse_function_type)
-
-    def parse_optional_properties_dict(self) -> Any:
-        return dict(self._once(_PROPERTIES, super().parse_optional_properties_dict))
-
-    def parse_optional_location(self) -> Any:
-        return self._once(_LOCATION, super().parse_optional_location)
-
-    def _once(self, pattern: re.Pattern[str], parse: Callable[[], Any]) -> Any:
-        if not (found := pattern.match(self.lexer.input.content, self.pos)):
-            return parse()
-        if found[1] in self._known:
-            self._resume_from(found.end())
-            return self._known[found[1]]
-        parsed = parse()
-        if self.pos == found.end() and not _ALIAS.search(found[1]) and len(self._known) < self._MOST:
-            self._known[found[1]] = parsed
-        return parsed
-
-
 class _Reader:
-    def __init__(self, origins: Origins) -> None:
-        self.origins = origins
+    def __init__(self, lines: Iterator[str], origins: Origins) -> None:
+        self.lines, self.locate = lines, functools.cache(origins.find)
         self.slots = itertools.count(1)  # Slot 0 holds the running program.
-        self.values: dict[Any, Value] = {}
-        self.blocks: dict[Any, Block] = {}
-        self.ops: list[tuple[Any, Op]] = []
+        self.uses: list[tuple[Op, str, str, Scope]] = []
 
-    def op(self, parsed: Any, parent: Op | None) -> Op:
-        attributes = {name: _plain(a) for name, a in {**parsed.properties, **parsed.attributes}.items()}
-        op = Op(parsed.op_name.data, attributes, _location(parsed.location, self.origins), parent)
-        op.results = [self.value(result, op) for result in parsed.results]
-        op.regions = [[self.block(block, op) for block in region.blocks] for region in parsed.regions]
-        self.ops.append((parsed, op))
+    def op(self, line: str, parent: Op | None, scope: Scope) -> Op:
+        if not (found := _OPERATION.fullmatch(line)):
+            raise ValueError(line)
+        results, name, operands, successors, rest = found.groups("")
+        op = Op(name, {}, None, parent)
+        if rest.endswith(" ({"):
+            end = "}, {"
+            while end == "}, {":
+                end = self.region(op, scope.new_child())
+            rest = rest.removesuffix(" ({") + end.removeprefix("})")
+        *dictionaries, _, _, _, types, location = _split(
+            rest if rest.endswith(")") and " loc(" in rest else f"{rest} loc()", " "
+        )
+        for dictionary in dictionaries:
+            op.attributes |= _attributes(dictionary)
+        op.location = self.locate(location)
+        op.results = [
+            self.value(text, op) for text in (_split(types[1:-1]) if types.startswith("(") else [types])
+        ]
+        # Several results are written `%5:2`, and used as `%5#0` and `%5#1`.
+        groups = (group.partition(":") for group in _split(results))
+        names = [
+            f"{stem}#{n}" if count else stem for stem, _, count in groups for n in range(int(count or 1))
+        ]
+        scope.update(zip(names, op.results, strict=True))
+        self.uses.append((op, operands, successors, scope))
         return op
 
-    def block(self, parsed: Any, owner: Op) -> Block:
-        arguments = [self.value(argument, owner) for argument in parsed.args]
-        self.blocks[parsed] = Block(arguments, [self.op(op, owner) for op in parsed.ops])
-        return self.blocks[parsed]
+    def region(self, owner: Op, scope: Scope) -> str:
+        """Adds a region to `owner`, and returns the line that ends it."""
+        blocks: list[Block] = []
+        owner.regions.append(blocks)
+        while not (line := next(self.lines)).startswith("}"):
+            if (label := _LABEL.fullmatch(line)) or not blocks:
+                blocks.append(Block([]))
+            if not label:
+                blocks[-1].ops.append(self.op(line, owner, scope))
+                continue
+            scope[label[1]] = blocks[-1]
+            for name, text, *_ in (_split(argument, " ") for argument in _split(label[2] or "")):
+                scope[name[:-1]] = self.value(text, owner)
+                blocks[-1].arguments.append(scope[name[:-1]])
+        return line
 
-    def value(self, parsed: Any, producer: Op) -> Value:
-        self.values[parsed] = Value(next(self.slots), _type_of(parsed.type), producer)
-        return self.values[parsed]
+    def value(self, type: str, producer: Op) -> Value:
+        return Value(next(self.slots), parse_type(type), producer)
 
     def link(self) -> None:
         """Operands come last, because a branch may name a block that stands further down."""
-        for parsed, op in self.ops:
-            op.operands = [self.values[operand] for operand in parsed.operands]
-            op.successors = [self.blocks[block] for block in parsed.successors]
+        for op, operands, successors, scope in self.uses:
+            op.operands, op.successors = (
+                [scope[name] for name in names.split(", ") if name] for names in (operands, successors)
+            )
             for operand in op.operands:
                 operand.users.append(op)
 
 
-@functools.cache
-def _type_of(parsed: Any) -> Type:
-    return parse_type(str(parsed))
+@functools.lru_cache(maxsize=4096)
+def _split(text: str, separator: str = ",") -> list[str]:
+    """The parts between the separators that stand outside all brackets and strings."""
+    cuts, depth = [-1], 0
+    for token in _TOKEN.finditer(text):
+        depth += _DEPTH.get(token[0], 0)
+        if token[0] == separator and not depth:
+            cuts.append(token.start())
+    return [
+        part
+        for start, end in itertools.pairwise([*cuts, len(text)])
+        if (part := text[start + 1 : end].strip())
+    ]
 
 
+@functools.lru_cache(maxsize=4096)
+def _attributes(dictionary: str) -> dict[str, Any]:
+    """Of `{a = 1, b}`, or of properties, which are `<{...}>`."""
+    inner = dictionary[2:-2] if dictionary.startswith("<") else dictionary[1:-1]
+    entries = (entry.partition(" = ") for entry in _split(inner))
+    return {name.strip('"'): _attribute(value) if value else True for name, _, value in entries}
+
+
+def _attribute(text: str) -> Any:
+    """A number, a string or a tuple of them. Of an enumeration such as `#hivm.pipe<PIPE_V>`, the case."""
+    value, *typed = _split(text, " ")
+    kind, _, inner = value.partition("<")
+    if value.startswith(('"', "@")):
+        raw = value.removeprefix("@").strip('"').encode()
+        return _ESCAPE.sub(lambda m: m[1] if m[1] == b"\\" else bytes.fromhex(m[1].decode()), raw).decode()
+    if value.startswith("["):
+        return tuple(map(_attribute, _split(value[1:-1])))
+    if kind == "array":
+        return tuple(map(_attribute, _split(inner[:-1].partition(":")[2])))
+    if kind == "dense":
+        element = re.sub(r".*?<(\d+x)*|>", "", typed[-1])
+        if inner.startswith('"0x'):
+            return tuple(np.frombuffer(bytes.fromhex(inner[3:-2]), _DTYPES[element]).tolist())
+        numbers = tuple(_number(each, element) for each in re.findall(r"[\w.+-]+", inner))
+        return numbers if inner.startswith("[") else numbers[0]
+    if re.fullmatch(r"-?\d.*|true|false", value):
+        return _number(value, typed[-1] if typed else "i64")
+    return inner[:-1] if kind.startswith(("#", "affine_map")) else text
+
+
+def _number(text: str, element: str) -> Any:
+    if text.startswith("0x"):  # The bits of a float that has no exact decimal form, such as an infinity.
+        dtype = np.dtype(_DTYPES[element])
+        return np.array(int(text, 16), f"u{dtype.itemsize}").view(dtype).item()
+    return text == "true" if text.isalpha() else float(text) if "." in text else int(text)
+
+
+@functools.lru_cache(maxsize=4096)
 def parse_type(text: str) -> Type:
     if buffer := re.fullmatch(r"memref<((?:[\d?]+x)*)(\w+).*?(?:address_space<(\w+)>)?>", text):
         shape = tuple(DYNAMIC if size == "?" else int(size) for size in buffer[1].split("x")[:-1])
@@ -132,32 +183,7 @@ def parse_type(text: str) -> Type:
     if pointer := re.fullmatch(r"!tt\.(?:ptr|tensordesc)<(.+?)(?:, \d+)?>", text):
         return Type(np.dtype(np.int64), pointee=parse_type(pointer[1]))
     if text not in _DTYPES:
-        raise KernelError("unsupported", f"The cpu back end cannot compute with the type {text}.")
+        raise KernelError(
+            "unchecked", tr("The cpu back end cannot compute with the type {text}.").format(text=text)
+        )
     return Type(np.dtype(_DTYPES[text]), element=text)
-
-
-def _plain(attribute: Any) -> Any:
-    match attribute:
-        case builtin.IntegerAttr() | builtin.FloatAttr():
-            return attribute.value.data
-        case builtin.StringAttr():
-            return attribute.data
-        case builtin.SymbolRefAttr():
-            return attribute.root_reference.data
-        case builtin.DenseArrayBase() | builtin.DenseIntOrFPElementsAttr():
-            values = attribute.iter_values()
-            splat = isinstance(attribute, builtin.DenseIntOrFPElementsAttr) and attribute.is_splat()
-            return next(values) if splat else tuple(values)
-        case builtin.UnregisteredAttr():  # Such as #hivm.pipe<PIPE_V>.
-            return attribute.value.data
-        case builtin.ArrayAttr():
-            return tuple(_plain(item) for item in attribute.data)
-    return attribute
-
-
-def _location(location: Any, origins: Origins) -> Location | None:
-    """The innermost line that the learner wrote: `tl.sum` is itself a Triton function."""
-    if isinstance(location, builtin.FileLineColLoc):
-        return origins.find(f"{location.filename.data}:{location.line.data}:{location.column.data}")
-    inner = location.data if isinstance(location, builtin.ArrayAttr) else getattr(location, "parameters", ())
-    return next(filter(None, (_location(each, origins) for each in inner)), None)

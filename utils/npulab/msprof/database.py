@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from npulab.language import tr
 from npulab.msprof import ProfileError
 from npulab.msprof.pipes import PIPES
 
@@ -24,9 +25,13 @@ def read_database(file: Path) -> pd.DataFrame:
     except (sqlite3.Error, pd.errors.DatabaseError, ValueError, TypeError) as error:
         if isinstance(error, ProfileError):
             raise
-        raise ProfileError(f"{file} is cut off or damaged: {error}") from None
+        raise ProfileError(
+            tr("{file} is cut off or damaged: {error}").format(file=file, error=error)
+        ) from None
     if kernels.empty or not (kernels["duration_us"] >= 0).all():
-        raise ProfileError(f"{file} has no timed kernel, or one that ends before it starts.")
+        raise ProfileError(
+            tr("{file} has no timed kernel, or one that ends before it starts.").format(file=file)
+        )
     return kernels
 
 
@@ -34,7 +39,9 @@ def _read(database: sqlite3.Connection, file: Path) -> pd.DataFrame:
     tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
     if not {"TASK", "COMPUTE_TASK_INFO", "STRING_IDS"} <= tables:
         raise ProfileError(
-            f"{file} is a database with no table of kernels. Pass ascend_pytorch_profiler*.db or msprof_*.db."
+            tr(
+                "{file} is a database with no table of kernels. Pass ascend_pytorch_profiler*.db or msprof_*.db."
+            ).format(file=file)
         )
     strings = dict(database.execute("SELECT id, CAST(value AS TEXT) FROM STRING_IDS"))
     rows = pd.read_sql(

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from npulab.language import tr
 from npulab.msprof import ProfileError
 
 MAX_DEPTH = 4
@@ -17,14 +18,16 @@ def find_tables(path: Path) -> tuple[list[Path], list[str]]:
     if path.is_file():
         return [path], []
     if not path.is_dir():
-        raise ProfileError(f"There is no file or folder at {path}.")
+        raise ProfileError(tr("There is no file or folder at {path}.").format(path=path))
     # torch_npu makes kernel_details.csv out of op_summary, so a folder with both holds each kernel twice.
     files = next(filter(None, (_search(path, pattern) for pattern in _TABLES)), [])
     if not files:
         raise ProfileError(
-            f"{path} holds no kernel_details.csv, op_summary_*.csv or profiler's .db file, down to {MAX_DEPTH} "
-            "folders deep. If it is a raw capture, parse it on the NPU host with "
-            "torch_npu.profiler.profiler.analyse(folder) or `msprof --export=on --output=folder`."
+            tr(
+                "{path} holds no kernel_details.csv, op_summary_*.csv or profiler's .db file, down to {max_depth} "
+                "folders deep. If it is a raw capture, parse it on the NPU host with "
+                "torch_npu.profiler.profiler.analyse(folder) or `msprof --export=on --output=folder`."
+            ).format(path=path, max_depth=MAX_DEPTH)
         )
     captures: dict[Path, list[Path]] = {}
     for file in sorted(files, key=_age):
@@ -32,7 +35,9 @@ def find_tables(path: Path) -> tuple[list[Path], list[str]]:
         whole = file.with_name("slices") if _SLICE.search(file.name) else file
         captures[whole] = [*(f for f in captures.pop(whole, []) if _slice(f) != _slice(file)), file]
     newest = list(captures.values())[-1]
-    note = f"The folder holds {len(captures)} captures. This is the newest: {newest[0].relative_to(path)}."
+    note = tr("The folder holds {count} captures. This is the newest: {newest}.").format(
+        count=len(captures), newest=newest[0].relative_to(path)
+    )
     return sorted(newest, key=_slice), [note] if len(captures) > 1 else []
 
 

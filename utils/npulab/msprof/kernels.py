@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from npulab.language import tr
 from npulab.msprof import ProfileError
 from npulab.msprof.database import read_database
 from npulab.msprof.numbers import MISSING, to_numbers
@@ -55,12 +56,16 @@ def _read(file: Path, notes: list[str]) -> pd.DataFrame:
     numbers = to_numbers(sheet[[name for name in _NUMBERS if name in sheet]], file)
     rest = sheet[[name for name in ("input_shapes", "input_dtypes", "start_us") if name in sheet]]
     kernels = pd.concat([texts, numbers, rest], axis=1)
-    _refuse(kernels["duration_us"] < 0, file, "a negative duration")
+    _refuse(kernels["duration_us"] < 0, file, tr("a negative duration"))
     if untimed := kernels["duration_us"].isna().sum():
-        notes.append(f"Left out {untimed:,} of the rows, whose duration is N/A.")
+        notes.append(tr("Left out {untimed:,} of the rows, whose duration is N/A.").format(untimed=untimed))
         kernels = kernels[kernels["duration_us"].notna()]
     if kernels.empty:
-        raise ProfileError(f"{file} has a header but no timed kernel. Nothing ran while it was recorded.")
+        raise ProfileError(
+            tr("{file} has a header but no timed kernel. Nothing ran while it was recorded.").format(
+                file=file
+            )
+        )
     return kernels
 
 
@@ -88,15 +93,23 @@ def _is_kernel(sheet: pd.DataFrame, file: Path, notes: list[str]) -> pd.Series:
         unstarted = sheet[(sheet["start_us"] == "") & ~untimed]
         total[unstarted.index[unstarted["name"].astype(str).str.fullmatch(_TOTAL)]] = True
     if total.any():
-        notes.append(f"Left out line {total.idxmax()}, which has no start time and looks like a total.")
-    _refuse(unnamed & ~untimed & ~total, file, "a duration but no name")
-    _refuse(untimed & ~unnamed, file, "a name but no duration")
+        notes.append(
+            tr("Left out line {line}, which has no start time and looks like a total.").format(
+                line=total.idxmax()
+            )
+        )
+    _refuse(unnamed & ~untimed & ~total, file, tr("a duration but no name"))
+    _refuse(untimed & ~unnamed, file, tr("a name but no duration"))
     return ~unnamed & ~total
 
 
 def _refuse(wrong: pd.Series, file: Path, what: str) -> None:
     if wrong.any():
-        raise ProfileError(f"Line {wrong.idxmax()} of {file} has {what}. Mend or delete that row.")
+        raise ProfileError(
+            tr("Line {line} of {file} has {what}. Mend or delete that row.").format(
+                line=wrong.idxmax(), file=file, what=what
+            )
+        )
 
 
 def _merge_pypto(kernels: pd.DataFrame, file: Path, notes: list[str]) -> pd.DataFrame:
@@ -110,7 +123,11 @@ def _merge_pypto(kernels: pd.DataFrame, file: Path, notes: list[str]) -> pd.Data
     kept = (rows["core"] != "AI_CPU").groupby(launch).idxmax()
     kernels.loc[kept.to_numpy(), "duration_us"] = rows["duration_us"].groupby(launch).max().to_numpy()
     if len(kept) < len(rows):
-        notes.append(f"Merged {len(rows):,} overlapping PyPTO rows into {len(kept):,}, one for each launch.")
+        notes.append(
+            tr("Merged {count:,} overlapping PyPTO rows into {kept:,}, one for each launch.").format(
+                count=len(rows), kept=len(kept)
+            )
+        )
     return kernels.drop(index=rows.index.difference(pd.Index(kept)))
 
 
@@ -119,8 +136,10 @@ def _launches(rows: pd.DataFrame, file: Path) -> pd.Series:
     text = rows.reindex(columns=["start_us"])["start_us"].astype(str).str.strip()
     if text.isna().any() or text.str.contains("e", case=False).any() or (text == "").any():
         raise ProfileError(
-            f"{file} holds PyPTO launches, whose rows can be matched only by their start times, and those "
-            "are missing or were rounded by a spreadsheet. Use the profiler's own file."
+            tr(
+                "{file} holds PyPTO launches, whose rows can be matched only by their start times, and those are "
+                "missing or were rounded by a spreadsheet. Use the profiler's own file."
+            ).format(file=file)
         )
     start = to_numbers(text.to_frame(), file)["start_us"]
     spans = rows.reindex(columns=["device", "name"]).fillna(0).assign(start_us=start - start.min())

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from npulab.language import tr
 from npulab.msprof import ProfileError
 
 MISSING = {"", "n/a", "na", "#n/a", "nan", "null", "none", "-"}
@@ -39,8 +40,12 @@ def to_numbers(cells: pd.DataFrame, file: Path) -> pd.DataFrame:
         if np.isinf(values).any():
             line = cells.index[np.isinf(values).argmax()]
             raise ProfileError(
-                f"Line {line} of {file} has {str(cells.at[line, name])[:40]!r} for {name}, which is not a number "
-                f"with {marks[name]!r} as its decimal mark. Use the profiler's own file, or mend that cell."
+                tr(
+                    "Line {line} of {file} has {cell!r} for {name}, which is not a number with {mark!r} as its "
+                    "decimal mark. Use the profiler's own file, or mend that cell."
+                ).format(
+                    line=line, file=file, cell=str(cells.at[line, name])[:40], name=name, mark=marks[name]
+                )
             )
         numbers[name] = values
     return pd.DataFrame(numbers, index=cells.index)
@@ -77,8 +82,10 @@ def _decimal_marks(columns: dict[str, np.ndarray], file: Path) -> dict[str, str]
     decided = {name: own.most_common(1)[0][0] for name, own in votes.items() if own}
     if not decided:
         raise ProfileError(
-            f"In {file}, {example!r} could have a decimal comma or a thousands separator, and no other "
-            "cell tells which. Save the file with a decimal point and no thousands separator."
+            tr(
+                "In {file}, {example!r} could have a decimal comma or a thousands separator, and no other cell "
+                "tells which. Save the file with a decimal point and no thousands separator."
+            ).format(file=file, example=example)
         )
     # Where one column has decimal commas, a comma in another does not separate thousands.
     return dict.fromkeys(columns, "," if "," in decided.values() else ".") | decided

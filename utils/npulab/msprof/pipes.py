@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from npulab.language import tr
+from npulab.msprof import PIPE_NAMES
+
 BUSY = 0.5
 """A pipe bounds a kernel only if it works for at least this share of the time. A rule of thumb."""
 SHORT_US = 5.0
@@ -21,23 +24,15 @@ class Pipe:
 
 
 def _pipes(core: str, prefix: str, *names: str) -> list[Pipe]:
-    meaning = {
-        "mte2": ("MTE2", "loads (MTE2)"),
-        "mte1": ("MTE1", "L1 to L0 (MTE1)"),
-        "vec": ("vector", "vector unit"),
-        "mac": ("cube", "cube unit"),
-        "mte3": ("MTE3", "stores (MTE3)"),
-        "fixpipe": ("FixPipe", "stores (FixPipe)"),
-        "scalar": ("scalar", "scalar unit"),
-    }
-    return [Pipe(f"{prefix}{name}_ratio", core, *meaning[name]) for name in names]
+    labels = {"vec": tr("vector"), "mac": tr("cube"), "fixpipe": "FixPipe", "scalar": tr("scalar")}
+    return [Pipe(f"{prefix}{x}_ratio", core, labels.get(x, x.upper()), PIPE_NAMES[x]) for x in names]
 
 
 PIPES = (
-    *_pipes("vector core", "aiv_", "mte2", "vec", "mte3", "scalar"),
-    *_pipes("cube core", "aic_", "mte2", "mte1", "mac", "fixpipe", "scalar"),
+    *_pipes(tr("vector core"), "aiv_", "mte2", "vec", "mte3", "scalar"),
+    *_pipes(tr("cube core"), "aic_", "mte2", "mte1", "mac", "fixpipe", "scalar"),
     # Chips before the 910B have both units in one core, and their columns have no prefix.
-    *_pipes("AI core", "", "mte2", "mte1", "mac", "vec", "mte3", "scalar"),
+    *_pipes(tr("AI core"), "", "mte2", "mte1", "mac", "vec", "mte3", "scalar"),
 )
 CORE_TIME = {"vector core": "aiv_time_us", "cube core": "aic_time_us"}
 """A ratio is a share of its own core's time, which these columns give."""
@@ -86,10 +81,12 @@ def _bounds(summary: pd.DataFrame) -> np.ndarray:
             ratios[pipe.column] *= shares[CORE_TIME[pipe.core]]
     busy = ratios.fillna(-1).to_numpy()
     verdicts = [
-        (summary["core"].isin(COMMUNICATION), "communication"),
+        (summary["core"].isin(COMMUNICATION), tr("communication")),
         (summary["core"] == "AI_CPU", "AI CPU"),
-        (busy.max(axis=1) < 0, "not recorded"),
-        (busy.max(axis=1) >= BUSY, np.array([pipe.bound for pipe in PIPES])[busy.argmax(axis=1)]),
-        (summary["median_us"] < SHORT_US, "start-up cost"),
+        (busy.max(axis=1) < 0, tr("not recorded")),
+        (busy.max(axis=1) >= BUSY, np.array([pipe.bound for pipe in PIPES], object)[busy.argmax(axis=1)]),
+        (summary["median_us"] < SHORT_US, tr("start-up cost")),
     ]
-    return np.select([when for when, _ in verdicts], [what for _, what in verdicts], "no busy pipe")
+    # As objects: an array of strings would keep only the English of a message.
+    whens, whats = zip(*verdicts, (np.True_, tr("no busy pipe")), strict=True)
+    return np.select(whens, [np.array(what, object) for what in whats])

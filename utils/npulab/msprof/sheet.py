@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from npulab.language import tr
 from npulab.msprof import ProfileError
 
 _PEEK = 1 << 16
@@ -48,13 +49,19 @@ def read_sheet(file: Path, titles: Mapping[str, str], numeric: Collection[str]) 
             sheet = _parse(file, header, ())
     except UnicodeDecodeError:
         raise ProfileError(
-            f"{file} is not UTF-8 text. If it is a workbook, or a spreadsheet saved it in another encoding, "
-            'save it as "CSV UTF-8". If it is an archive, unpack it.'
+            tr(
+                "{file} is not UTF-8 text. If it is a workbook, or a spreadsheet saved it in another encoding, save "
+                'it as "CSV UTF-8". If it is an archive, unpack it.'
+            ).format(file=file)
         ) from None
     except (pd.errors.ParserError, csv.Error) as error:
-        raise ProfileError(f"{file} is cut off or damaged: {error}") from None
+        raise ProfileError(
+            tr("{file} is cut off or damaged: {error}").format(file=file, error=error)
+        ) from None
     except OSError as error:
-        raise ProfileError(f"{file} cannot be read: {error.strerror}.") from None
+        raise ProfileError(
+            tr("{file} cannot be read: {reason}.").format(file=file, reason=error.strerror)
+        ) from None
     sheet.columns = pd.Index(header.columns.values())
     sheet.index += header.line + 1
     return sheet
@@ -82,7 +89,11 @@ def _find_header(file: Path, titles: Mapping[str, str]) -> _Header:
     with file.open(encoding="utf-8-sig") as text:
         lines = text.read(_PEEK).split("\n")[:_HEADER_WITHIN]
     if not "".join(lines).strip():
-        raise ProfileError(f"{file} is empty. The profiler may have stopped before it wrote its results.")
+        raise ProfileError(
+            tr("{file} is empty. The profiler may have stopped before it wrote its results.").format(
+                file=file
+            )
+        )
     for number, line in enumerate(lines, 1):
         for separator in _SEPARATORS:
             cells = _cells(line, separator)
@@ -90,7 +101,11 @@ def _find_header(file: Path, titles: Mapping[str, str]) -> _Header:
             names = list(columns.values())
             if "name" in names and "duration_us" in names:
                 if twice := [cells[i] for i, name in columns.items() if names.count(name) > 1]:
-                    raise ProfileError(f"{file} has the same column more than once: {', '.join(twice)}.")
+                    raise ProfileError(
+                        tr("{file} has the same column more than once: {twice}.").format(
+                            file=file, twice=", ".join(twice)
+                        )
+                    )
                 header = _Header(number, separator, cells, columns)
                 _check_first_rows(file, header, lines[number:-1])
                 return header
@@ -99,13 +114,15 @@ def _find_header(file: Path, titles: Mapping[str, str]) -> _Header:
 
 def _not_a_kernel_table(file: Path, first_line: str) -> str:
     if "totaltimeus" in spelling(first_line):
-        cause = "it holds totals, as op_statistic.csv does, and not a row for each kernel"
+        cause = tr("it holds totals, as op_statistic.csv does, and not a row for each kernel")
     else:
-        cause = (
-            f"none of its first {_HEADER_WITHIN} lines has the columns Name and Duration(us), or Op Name "
-            f"and Task Duration(us). It starts with {first_line[:60]!r}"
-        )
-    return f"{file} is not a table of kernels: {cause}. Pass kernel_details.csv or op_summary_*.csv."
+        cause = tr(
+            "none of its first {count} lines has the columns Name and Duration(us), or Op Name and Task "
+            "Duration(us). It starts with {first_line!r}"
+        ).format(count=_HEADER_WITHIN, first_line=first_line[:60])
+    return tr(
+        "{file} is not a table of kernels: {cause}. Pass kernel_details.csv or op_summary_*.csv."
+    ).format(file=file, cause=cause)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -116,8 +133,10 @@ def _check_first_rows(file: Path, header: _Header, lines: list[str]) -> None:
     for number, line in enumerate(lines, header.line + 1):
         if any(cell.strip() for cell in _cells(line, header.separator)[header.width :]):
             raise ProfileError(
-                f"Line {number} of {file} has more cells than the header's {header.width}, so its columns "
-                f"cannot be told apart. A value may hold a {header.separator!r} outside quotes."
+                tr(
+                    "Line {number} of {file} has more cells than the header's {header.width}, so its columns cannot "
+                    "be told apart. A value may hold a {header.separator!r} outside quotes."
+                ).format(number=number, file=file, header=header)
             )
 
 
@@ -128,6 +147,8 @@ def _check_last_row(file: Path, header: _Header) -> None:
     cells = _cells(last, header.separator)
     if len(cells) < header.width and any(cell.strip() for cell in cells):
         raise ProfileError(
-            f"{file} is cut off: its last row, {last[:40]!r}, has {len(cells)} of the {header.width} "
-            "columns. Copy the file again, or delete that row."
+            tr(
+                "{file} is cut off: its last row, {last!r}, has {count} of the {width} columns. Copy the file "
+                "again, or delete that row."
+            ).format(file=file, last=last[:40], count=len(cells), width=header.width)
         )

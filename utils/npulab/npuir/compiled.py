@@ -1,16 +1,17 @@
 """What Huawei's compiler made of one launch."""
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from npulab.location import Location
+from npulab.chips import CHIPS
 from npulab.mlir.ir import Module
 from npulab.mlir.origins import Origins
 from npulab.mlir.parser import parse
 from npulab.npuir import toolchain
 from npulab.npuir.memory import Memory
 from npulab.npuir.pipes import Program, Unit
+from npulab.usercode.location import Location
 
 Buffering = Literal["kept", "dropped", "off", "no loop", "unused"]
 """Double buffering: done; given up to fit; `multibuffer=False`; nothing to overlap; not applied."""
@@ -44,9 +45,11 @@ class Compiled:
     """In MLIR's generic form. Empty if the compiler refused the kernel."""
     origins: Origins = field(repr=False)
 
-    @property
+    @functools.cached_property
     def module(self) -> Module:
-        return parse(self.hivm, self.origins)
+        module, chip = parse(self.hivm, self.origins), CHIPS[self.chip]
+        has_cube = any(program.core == "cube" for program in self.programs)
+        return replace(module, cores=chip.cube_cores if has_cube else chip.vector_cores)
 
     @functools.cached_property
     def listings(self) -> dict[str, str]:

@@ -4,23 +4,23 @@ import functools
 import hashlib
 import json
 import re
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from npulab import paths, versions
+from npulab import chips, versions
 from npulab.errors import SetupError
+from npulab.language import tr
 from npulab.launch import KernelIR, Launch
 from npulab.mlir.ir import LOOPS
 from npulab.mlir.origins import Origins
 from npulab.mlir.parser import parse
 from npulab.npuir import memory, pipes, toolchain
 from npulab.npuir.compiled import Buffering, Compiled, Complaint
+from npulab.system import paths
 
-_CACHE_FORMAT = "v4"
+_CACHE_FORMAT = "v5"
 _DROPPED = re.compile(r"enable-auto-multi-buffer to false.*compilation then succeeded")
 _ERROR = re.compile(
     r"^(.*?)\b(?:error|ERROR\]?):? (.*)|^.*: ((?:Unknown command line|for the --).*)", re.MULTILINE
@@ -33,14 +33,11 @@ def validate(chip: str, compiler: str) -> str:
     """The chip's full name, which may be given without "Ascend" and in any case."""
     if compiler not in versions.COMPILERS:
         raise ValueError(f"There is no compiler {compiler!r}. Choose from: {', '.join(versions.COMPILERS)}.")
-    for name in versions.CHIPS:
-        if str(chip).lower().removeprefix("ascend") == name.lower().removeprefix("ascend"):
-            return name
-    raise ValueError(f"Cannot compile for the chip {chip!r}. Choose from: {', '.join(versions.CHIPS)}.")
+    return chips.find(chip).name
 
 
 def compile_launch(
-    launch: Launch, chip: str = versions.DEFAULT_CHIP, compiler: str = versions.DEFAULT_COMPILER
+    launch: Launch, chip: str = chips.DEFAULT.name, compiler: str = versions.DEFAULT_COMPILER
 ) -> Compiled:
     """What the compiler makes of a launch. A refusal is a result; a crash or a hang raises `KernelError`."""
     return _compile(
@@ -48,23 +45,26 @@ def compile_launch(
     )
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=64)
 def _compile(name: str, ir: KernelIR, chip: str, version: str, single: bool) -> Compiled:
     if not toolchain.folder(version).is_dir():
-        raise SetupError(f"Huawei's compiler (ascendnpu-ir {version}) is not installed. Run `npulab setup`.")
+        raise SetupError(
+            tr("Huawei's compiler (ascendnpu-ir {version}) is not installed. Run `npulab setup`.").format(
+                version=version
+            )
+        )
 
-    def lower() -> dict[str, Any]:
-        linalg = ir.linalg()
-        if not linalg.text:
-            return asdict(toolchain.Output(False, linalg.log))
-        return asdict(toolchain.lower(linalg.text, chip, version, ir.compiler_flags))
-
-    ttir, origins = ir.ttir, ir.origins
-    saved = _cached((ttir, ir.front_end, ir.compiler_flags, ir.adapter_options, chip, version), lower)
-    output = toolchain.Output(**saved)
-    figures = chip_figures(chip, version)
+    ttir, origins, target = ir.ttir, ir.origins, chips.CHIPS[chip].target
+    key = _digest(ttir, ir.front_end, ir.compiler_flags, ir.adapter_options, target, version)
+    entry = paths.cache() / "compiler" / _CACHE_FORMAT / f"{key}.json"
+    output = (saved := _read(entry)) or _lower(ir, target, version)
     functions = parse(output.hivm, origins).entries if output.hivm else []
-    memories = memory.memories(output.memory_plans, functions, output.log, figures, origins)
+    capacities = chips.CHIPS[chip].series.buffers
+    memories = memory.memories(output.memory_plans, functions, output.log, capacities, origins)
+    # Any other refusal is quick to repeat, and may have come from a fault of the machine that we did not see.
+    if not saved and (output.accepted or any(each.overflows for each in memories)):
+        with suppress(OSError):  # With a cache that is full or read-only, the answer is still right.
+            paths.write_whole(entry, json.dumps({"digest": _digest(key, output), "output": asdict(output)}))
     programs = tuple(pipes.program(function) for function in functions)
     loops = _loops_over_memory(ttir, programs)
     return Compiled(
@@ -85,10 +85,24 @@ def _compile(name: str, ir: KernelIR, chip: str, version: str, single: bool) -> 
     )
 
 
-def chip_figures(
-    chip: str = versions.DEFAULT_CHIP, version: str = versions.DEFAULT_COMPILER
-) -> dict[str, int]:
-    return _cached((chip, version), lambda: toolchain.describe(chip, version))
+def _lower(ir: KernelIR, target: str, version: str) -> toolchain.Output:
+    linalg = ir.linalg()
+    if not linalg.text:
+        return toolchain.Output(False, linalg.log)
+    return toolchain.lower(linalg.text, target, version, ir.compiler_flags)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _read(entry: Path) -> toolchain.Output | None:
+    """None if the entry is absent, or is not exactly what was written."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        saved = json.loads(entry.read_bytes())
+        if _digest(entry.stem, output := toolchain.Output(**saved["output"])) == saved["digest"]:
+            return output
+    return None
 
 
 def _loops_over_memory(ttir: str, programs: Sequence[pipes.Program]) -> bool:
@@ -114,19 +128,3 @@ def _complaints(log: str, origins: Origins) -> tuple[Complaint, ...]:
         if not _NOISE.search(message)
     ]
     return tuple(dict.fromkeys(found))
-
-
-def _cached(key: object, compute: Callable[[], Any]) -> Any:
-    """An answer from the disk, or a new one that is saved there. Several processes may do this at once."""
-    digest = hashlib.sha256(repr(key).encode()).hexdigest()
-    entry = paths.cache() / "compiler" / _CACHE_FORMAT / f"{digest}.json"
-    with suppress(OSError, ValueError):
-        return json.loads(entry.read_bytes())
-    answer = compute()
-    with suppress(OSError):  # With a cache that is full or read-only, the answer is still right.
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=entry.parent) as name:
-            draft = Path(name, entry.name)
-            draft.write_text(json.dumps(answer))
-            draft.replace(entry)
-    return answer

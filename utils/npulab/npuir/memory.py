@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from npulab.location import Location
 from npulab.mlir.ir import LOOPS, Op, Value, constant
 from npulab.mlir.origins import Origins
 from npulab.mlir.parser import parse_type
+from npulab.usercode.location import Location
 
 _NAMES = {"ub": "UB", "cbuf": "L1", "ca": "L0A", "cb": "L0B", "cc": "L0C"}
 _OVERFLOW = re.compile(r"(\w+) overflow, requires (\d+) bits")
@@ -52,7 +52,7 @@ class _Cast:
 
 
 def memories(
-    plans: Sequence[str], functions: Sequence[Op], log: str, chip: Mapping[str, int], origins: Origins
+    plans: Sequence[str], functions: Sequence[Op], log: str, capacities: Mapping[str, int], origins: Origins
 ) -> tuple[Memory, ...]:
     """The memories that a kernel uses, from the compiler's plans or, where it writes none, from its HIVM."""
     casts = [cast for function in functions for cast in _casts(function)]
@@ -65,7 +65,7 @@ def memories(
         buffers = tuple(buffer for where, buffer in unique if where == space)
         ends = [address + buffer.size for buffer in buffers for address in buffer.addresses]
         if needed := max([refused.get(space, 0), *ends]):
-            found.append(Memory(name, chip[f"{name}_SIZE"] // 8, needed, buffers))
+            found.append(Memory(name, capacities[name], needed, buffers))
     # The planner stops at the memory that overflows, so what it says of the others is unfinished.
     return tuple([memory for memory in found if memory.overflows] or found)
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from npulab.location import Location
+from npulab.language import join, tr
 from npulab.mlir.ir import LOOPS, Op, constant
+from npulab.usercode.location import Location
 
 Pipe = Literal["MTE2", "scalar", "vector", "cube", "FIX", "MTE3"]
 Unit = Literal["transfer", "vector", "cube", "scalar"]
@@ -19,23 +20,11 @@ _PIPES: dict[str, Pipe] = {
     "FIX": "FIX",
     "MTE3": "MTE3",
 }
-_OPERATIONS: dict[str, Pipe] = {
-    "load": "MTE2",
-    "nd2nz": "MTE2",
-    "store": "MTE3",
-    "nz2nd": "MTE3",
-    "atomic_cas": "MTE3",
-    "atomic_xchg": "MTE3",
-    "atomic_rmw": "MTE3",
-    "fixpipe": "FIX",
-    "mmadL1": "cube",
-    "batchMmadL1": "cube",
-    "copy": "vector",
-    "debug": "scalar",
+_ELEMENT_ACCESS = {"memref.load": tr("read one value"), "memref.store": tr("write one value")}
+_HANDOVERS = {
+    "hivm.hir.sync_block_set": tr("signal other core"),
+    "hivm.hir.sync_block_wait": tr("await other core"),
 }
-_ELEMENT_ACCESS = {"memref.load": "read one value", "memref.store": "write one value"}
-_FLAGS = ("hivm.hir.set_flag", "hivm.hir.wait_flag")
-_HANDOVERS = {"hivm.hir.sync_block_set": "signal other core", "hivm.hir.sync_block_wait": "await other core"}
 
 
 @dataclass(frozen=True)
@@ -96,16 +85,20 @@ class _Reader:
 
     def read(self, parent: Op, inside: tuple[int, ...] = ()) -> None:
         for op in _body(parent):
-            if op.name in _FLAGS:
+            if op.name in ("hivm.hir.set_flag", "hivm.hir.wait_flag"):
                 source, target = (
                     op.attributes[f"{end}_pipe"].removeprefix("PIPE_") for end in ("set", "wait")
                 )
                 if source in _PIPES and target in _PIPES:
                     event = source, target, op.attributes.get("static_event_id") or op.operands[0]
                     pipes = _PIPES[source], _PIPES[target]
-                    self.signals.append(_Signal(op.name == _FLAGS[0], *pipes, event, len(self.steps), inside))
+                    self.signals.append(
+                        _Signal(op.name.endswith("set_flag"), *pipes, event, len(self.steps), inside)
+                    )
             elif _is_scalar_loop(op):
-                self.steps.append(Step(_scalar_loop_name(op), "scalar", op.location, "scalar"))
+                self.steps.append(
+                    Step(join(" ", [tr("scalar loop"), _iterations(op)]), "scalar", op.location, "scalar")
+                )
             elif op.name in LOOPS:
                 first = len(self.steps)
                 self.read(op, (*inside, id(op)))
@@ -172,20 +165,20 @@ def _step(op: Op, parent: Op) -> Step | None:
         return None
     name = op.name.removeprefix("hivm.hir.")
     if name == "vbrc" and parent.name == "scf.if" and op.location == parent.location:
-        return Step("vbrc (padding)", pipe, op.location, None)
+        return Step(tr("vbrc (padding)"), pipe, op.location, None)
     if name == "vreduce":
         name = f"{name} {op.attributes['arith']}"
     elif op.attributes.get("atomic_kind", "none") != "none":
-        name = f"atomic {op.attributes['atomic_kind']}"
+        name = tr("atomic {kind}").format(kind=op.attributes["atomic_kind"])
     units: dict[Pipe, Unit | None] = {"vector": "vector", "cube": "cube", "scalar": None}
     return Step(name, pipe, op.location, units.get(pipe, "transfer"))
 
 
 def _pipe(op: Op) -> Pipe | None:
-    dialect, _, name = op.name.rpartition(".")
-    if dialect != "hivm.hir":
-        return None
-    return "vector" if name.startswith("v") else _OPERATIONS.get(name)
+    # The table imports torch, which starts the back end, which imports this module.
+    from npulab.executor.hivm.operations import entry
+
+    return _PIPES.get(entry(op).pipe or "")
 
 
 def _is_scalar_loop(op: Op) -> bool:
@@ -210,13 +203,13 @@ def _works_on_a_tile(op: Op) -> bool:
     return _pipe(op) is not None and any(buffer.elements != 1 for buffer in buffers[:2])
 
 
-def _scalar_loop_name(loop: Op) -> str:
-    """Says how many iterations the loop and those inside it make, where the bounds are constants."""
+def _iterations(loop: Op) -> str:
+    """How many the loop and those inside it make, such as ×4×16, where the bounds are constants."""
     start, stop, step = map(constant, loop.operands[:3])
     if start is None or stop is None or step != 1:
-        return "scalar loop"
-    inner = [_scalar_loop_name(op).removeprefix("scalar loop") for op in _body(loop) if op.name == "scf.for"]
-    return f"scalar loop ×{stop - start}{inner[0].strip() if len(inner) == 1 else ''}"
+        return ""
+    inner = [_iterations(op) for op in _body(loop) if op.name == "scf.for"]
+    return f"×{stop - start}{inner[0] if len(inner) == 1 else ''}"
 
 
 def _body(op: Op) -> list[Op]:

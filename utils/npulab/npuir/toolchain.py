@@ -11,12 +11,15 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from npulab import paths, versions
-from npulab.errors import KernelError, SetupError
+from npulab import versions
+from npulab.errors import KernelError
+from npulab.language import join, tr
+from npulab.system import paths
 
 TIME_LIMIT_S = 60
 
@@ -42,6 +45,13 @@ _DUMP = re.compile(
     r'^// -----// IR Dump .*\n("(?:builtin.module|func.func)".*\n(?:[ ^].*\n|\n)*\}\).*\n)', re.MULTILINE
 )
 _FUNCTION_NAME = re.compile(r'\A"func.func".*sym_name = "(\w+)"')
+_TRY_AGAIN = tr("Check that the machine has free memory and disk space, and try again.")
+# Any other signal comes from outside the program.
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGBUS, signal.SIGFPE, signal.SIGTRAP)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM, errno.EAGAIN, errno.EMFILE)
+_EXHAUSTED = re.compile(
+    "|".join([*map(os.strerror, _NO_ROOM), "out of memory", "bad_alloc", "failed to map segment"])
+)
 
 
 @dataclass(frozen=True)
@@ -62,8 +72,7 @@ def folder(version: str) -> Path:
 
 def lower(linalg: str, chip: str, version: str, options: Sequence[str]) -> Output:
     """Takes Linalg as far as it goes without CANN."""
-    with tempfile.TemporaryDirectory(prefix="npulab-") as name:
-        work = Path(name)
+    with _folder() as work:
         (work / "kernel.mlir").write_text(linalg, encoding="utf-8")
         show = _WITH_PLAN if version in versions.MEMORY_PLAN_COMPILERS else _WITHOUT_PLAN
         flags = [
@@ -82,26 +91,37 @@ def lower(linalg: str, chip: str, version: str, options: Sequence[str]) -> Outpu
     # The compiler may try several times, so the last dump of each function is the one that counts.
     hivm = "".join({tuple(_FUNCTION_NAME.findall(text)): text for text in _DUMP.findall(ran.stderr)}.values())
     accepted = ran.returncode == 0 or _REACHED_HIVMC in ran.stderr
+    if accepted and not hivm:
+        raise _no_verdict(tr("printed no code"))
     return Output(accepted, _DUMP.sub("", ran.stderr), linalg, hivm if accepted else "", plans)
 
 
 def pretty(hivm: str, version: str) -> str:
     """Generic HIVM in the form that Huawei's documents use."""
-    with tempfile.TemporaryDirectory(prefix="npulab-") as name:
-        return _run(_bishengir(version, "opt"), _READABLE, Path(name), hivm).stdout or hivm
-
-
-def describe(chip: str, version: str) -> dict[str, int]:
-    """The compiler's own figures for a chip, such as UB_SIZE (in bits) and VECTOR_CORE_COUNT."""
-    with tempfile.TemporaryDirectory(prefix="npulab-") as name:
-        flags = [f"--hacc-append-device-spec=target={chip}"]
-        ran = _run(_bishengir(version, "opt"), flags, Path(name), "module {}")
-    ran.check_returncode()
-    return {key: int(value) for key, value in re.findall(r'dl_entry<"(\w+)", (\d+)', ran.stdout)}
+    with _folder() as work:
+        return _run(_bishengir(version, "opt"), _READABLE, work, hivm).stdout or hivm
 
 
 def _bishengir(version: str, program: str) -> Path:
     return folder(version) / f"ascendnpuir/bin/bishengir-{program}"
+
+
+@contextmanager
+def _folder() -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="npulab-") as name:
+            yield Path(name)
+    except OSError as error:
+        raise _no_verdict(tr("could not be run: {error}").format(error=error)) from None
+
+
+def _no_verdict(why: str, advice: str = _TRY_AGAIN) -> KernelError:
+    return KernelError(
+        "unchecked",
+        tr("Huawei's compiler {why}. That says nothing about your kernel.\n{advice}").format(
+            why=why, advice=advice
+        ),
+    )
 
 
 def _run(program: Path, flags: Sequence[str], work: Path, text: str = "") -> subprocess.CompletedProcess[str]:
@@ -118,20 +138,15 @@ def _run(program: Path, flags: Sequence[str], work: Path, text: str = "") -> sub
             timeout=TIME_LIMIT_S,
         )
     except subprocess.TimeoutExpired:
-        raise KernelError(
-            "compile",
-            f"Huawei's compiler ({program.name}) was stopped after {TIME_LIMIT_S} s; most kernels take "
-            "it under a second.\nTry smaller tiles, and `range` in place of a long `tl.static_range`.",
-        ) from None
-    # These are faults of the machine. They say nothing about the kernel, and must not be cached as a verdict.
-    if ran.returncode in (-signal.SIGKILL, -signal.SIGTERM):
-        raise SetupError(
-            f"Huawei's compiler ({program.name}) was killed, perhaps because memory ran out. Try again."
+        advice = tr(
+            "Most kernels take it under a second. If the machine is not busy, try smaller tiles, and `range` in "
+            "place of a long `tl.static_range`."
         )
-    if ran.returncode and (os.strerror(errno.ENOSPC) in ran.stderr or not shutil.disk_usage(work).free):
-        raise SetupError(
-            f"The disk of {work.parent} is full. Free some space, or set TMPDIR to another folder."
-        )
+        raise _no_verdict(tr("was stopped after {seconds} s").format(seconds=TIME_LIMIT_S), advice) from None
+    if ran.returncode < 0 and -ran.returncode not in _CRASHES:
+        raise _no_verdict(tr("was killed ({signal})").format(signal=signal.strsignal(-ran.returncode)))
+    if ran.returncode and (_EXHAUSTED.search(ran.stderr) or not shutil.disk_usage(work).free):
+        raise _no_verdict(tr("ran out of memory or disk space"))
     silent = all("hivmc" in line for line in ran.stderr.splitlines())
     if ran.returncode < 0 or (ran.returncode and silent):
         raise KernelError("compile", _crash(program, ran))
@@ -140,12 +155,15 @@ def _run(program: Path, flags: Sequence[str], work: Path, text: str = "") -> sub
 
 def _crash(program: Path, ran: subprocess.CompletedProcess[str]) -> str:
     last_words = re.findall(r"(?:Assertion |LLVM ERROR: |UNREACHABLE |error: ).*", ran.stderr)
-    cause = signal.strsignal(-ran.returncode) if ran.returncode < 0 else "it gave no reason"
-    return "\n".join(
+    cause = signal.strsignal(-ran.returncode) if ran.returncode < 0 else tr("it gave no reason")
+    return join(
+        "\n",
         [
-            f"Huawei's compiler ({program.name}) crashed: {cause}.",
+            tr("Huawei's compiler ({program}) crashed: {cause}.").format(program=program.name, cause=cause),
             *(f"    {line[:300]}" for line in last_words[-1:]),
-            "That is a fault in the compiler, and your kernel may be valid Triton. Take lines out until it "
-            "compiles, then write the last one that you removed in another way.",
-        ]
+            tr(
+                "That is a fault in the compiler, and your kernel may be valid Triton. Take lines out until it "
+                "compiles, then write the last one that you removed in another way."
+            ),
+        ],
     )

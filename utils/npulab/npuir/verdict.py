@@ -4,42 +4,51 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
-from npulab import versions
+from npulab import chips, versions
 from npulab.errors import KernelError
+from npulab.executor.ttir.launcher import module_of
+from npulab.language import join, tr
 from npulab.launch import Launch
-from npulab.location import Location
 from npulab.mlir.ir import Module, Op, sources
-from npulab.mlir.parser import parse
 from npulab.npuir.compiled import Compiled
 from npulab.npuir.compiler import compile_launch
 from npulab.npuir.memory import Memory
+from npulab.usercode.location import Location
 
 KeepValues = Callable[[Launch, Mapping[str, int]], bool | None]
 """Whether a launch gives the same values with these constants changed. None if that was not tried."""
-NESTED_RETURN = (
+NESTED_RETURN = tr(
     "Triton-Ascend cannot lower a return inside nested ifs. Join the conditions into one if, such as "
     "`if (a > 0) & (b > 0): return`."
+)
+_CHOSEN_POINTER = tr(
+    "Triton-Ascend cannot lower a choice between pointers. Choose between offsets into one tensor, or load "
+    "through both pointers and choose between the values."
 )
 _TILE_NAME = re.compile(r"block|tile|chunk|sub|^b_?[a-z]$", re.IGNORECASE)
 _MAX_HALVINGS = 12
 _FULL_NAMES = {
-    "UB": "the Unified Buffer (UB)",
-    "L1": "the cube's L1 buffer",
-    "L0C": "the cube's result buffer (L0C)",
+    "UB": tr("the Unified Buffer (UB)"),
+    "L1": tr("the cube's L1 buffer"),
+    "L0C": tr("the cube's result buffer (L0C)"),
 }
 # What the compiler says, and what to do about it.
 _ADVICE = {
-    "expected offsets to be non-negative": (
-        "It refuses a constant negative offset, even under a mask. Load from an offset that is not "
-        "negative and shift the store instead, or pass the offset as a run-time argument."
+    "expected offsets to be non-negative": tr(
+        "It refuses a constant negative offset, even under a mask. Load from an offset that is not negative and "
+        "shift the store instead, or pass the offset as a run-time argument."
     ),
-    "Unknown command line": "This version of the compiler does not have one of the launch's options.",
-    "for the --": "One of the launch's options has a value that the compiler does not accept.",
+    "unrealized_conversion_cast": tr(
+        "This version cannot cast a pointer to another type. Load with the tensor's own type and use .to(dtype, "
+        "bitcast=True) on the values, or pass tensor.view(dtype)."
+    ),
+    "Unknown command line": tr("This version of the compiler does not have one of the launch's options."),
+    "for the --": tr("One of the launch's options has a value that the compiler does not accept."),
 }
 
 
 def require_accepted(
-    launch: Launch, chip: str = versions.DEFAULT_CHIP, compiler: str = versions.DEFAULT_COMPILER
+    launch: Launch, chip: str = chips.DEFAULT.name, compiler: str = versions.DEFAULT_COMPILER
 ) -> Compiled:
     """The compiled launch. Raises `KernelError` if an NPU's compiler would refuse it."""
     compiled = compile_launch(launch, chip, compiler)
@@ -52,16 +61,23 @@ def refusal(
     launch: Launch, compiled: Compiled, keep: KeepValues = lambda launch, smaller: None
 ) -> KernelError:
     if memory := compiled.overflow:
-        return KernelError("ub-overflow", "\n".join(_overflow(launch, compiled, memory, keep)))
-    module = parse(launch.ir.generic, launch.ir.origins)
-    if early := nested_return(module):
-        *facts, _ = _rejection(compiled)
-        cause = ["This return is the likely cause.", early.quote(), NESTED_RETURN]
-        return KernelError("compile", "\n".join([*facts, *cause]))
+        return KernelError("ub-overflow", join("\n", _overflow(launch, compiled, memory, keep)))
+    module = module_of(launch)
+    for cause, advice in ((nested_return(module), NESTED_RETURN), (_chosen_pointer(module), _CHOSEN_POINTER)):
+        if cause:
+            *facts, _ = _rejection(compiled)
+            return KernelError(
+                "compile", join("\n", [*facts, tr("This line is the likely cause."), cause.quote(), advice])
+            )
     if loop := next(filter(_never_ends, module.walk()), None):
-        advice = "Nothing in the loop changes its condition. Advance the counter, or use a for loop."
-        return KernelError("compile", f"Once it starts, this loop never ends.\n{loop.quote()}\n{advice}")
-    return KernelError("compile", "\n".join(_rejection(compiled)))
+        advice = tr("Nothing in the loop changes its condition. Advance the counter, or use a for loop.")
+        return KernelError(
+            "compile",
+            tr("Once it starts, this loop never ends.\n{quote}\n{advice}").format(
+                quote=loop.quote(), advice=advice
+            ),
+        )
+    return KernelError("compile", join("\n", _rejection(compiled)))
 
 
 def nested_return(module: Module) -> Op | None:
@@ -71,6 +87,11 @@ def nested_return(module: Module) -> Op | None:
     if len(set(targets)) == len(targets):
         return None
     return next(block.ops[-1] for block in blocks if block.ops[-1].name == "tt.return")
+
+
+def _chosen_pointer(module: Module) -> Op | None:
+    choices = (op for op in module.walk() if op.name in ("arith.select", "scf.if"))
+    return next((op for op in choices if any(result.type.pointee for result in op.results)), None)
 
 
 def _never_ends(op: Op) -> bool:
@@ -125,9 +146,15 @@ def _is_nearer(then: Memory | None, now: Memory | None) -> bool:
 
 def _overflow(launch: Launch, compiled: Compiled, memory: Memory, keep: KeepValues) -> Iterator[str]:
     yield (
-        f"{compiled.name} does not fit in {_FULL_NAMES.get(memory.name, memory.name)}: it needs "
-        f"{_size(memory.needed)}, and a core of the {compiled.chip} has {_size(memory.capacity)} "
-        f"(compiled by ascendnpu-ir {compiled.version})."
+        tr(
+            "{compiled.name} does not fit in {memory}: it needs {needed}, and a core of the {compiled.chip} has "
+            "{capacity} (compiled by ascendnpu-ir {compiled.version})."
+        ).format(
+            compiled=compiled,
+            memory=_FULL_NAMES.get(memory.name, memory.name),
+            needed=_size(memory.needed),
+            capacity=_size(memory.capacity),
+        )
     )
     yield from _largest_buffers(memory)
     if fits := fitting_constants(launch, compiled):
@@ -135,14 +162,20 @@ def _overflow(launch: Launch, compiled: Compiled, memory: Memory, keep: KeepValu
         then = ", ".join(f"{name}={value}" for name, value in fits.items())
         kept = keep(launch, fits)
         if kept is False:
-            yield f"It compiles with {then} in place of {now}, but then gives other values."
-            yield "If one tile holds a whole row, cover the row with a loop over smaller tiles."
+            yield tr("It compiles with {then} in place of {now}, but then gives other values.").format(
+                then=then, now=now
+            )
+            yield tr("If one tile holds a whole row, cover the row with a loop over smaller tiles.")
         else:
-            untried = "" if kept else " The values were not compared at that size."
-            yield f"It fits with {then} in place of {now}.{untried}"
-            yield "Smaller tiles need more programs, or more iterations of a loop, to cover the same data."
+            untried = "" if kept else tr(" The values were not compared at that size.")
+            yield tr("It fits with {then} in place of {now}.{untried}").format(
+                then=then, now=now, untried=untried
+            )
+            yield tr(
+                "Smaller tiles need more programs, or more iterations of a loop, to cover the same data."
+            )
     else:
-        yield "Use smaller tiles, and cover the data with a loop inside the kernel."
+        yield tr("Use smaller tiles, and cover the data with a loop inside the kernel.")
 
 
 def _largest_buffers(memory: Memory) -> Iterator[str]:
@@ -153,21 +186,28 @@ def _largest_buffers(memory: Memory) -> Iterator[str]:
         if buffer.location:
             totals[buffer.location] += buffer.size * len(buffer.addresses)
     if totals:
-        yield "The lines whose buffers take the most room:"
-        yield from (f"{line.quote()}  # {size:,} bytes" for line, size in totals.most_common(3))
+        yield tr("The lines whose buffers take the most room:")
+        yield from (
+            line.quote() + "  # " + tr("{size:,} bytes").format(size=size)
+            for line, size in totals.most_common(3)
+        )
 
 
 def _rejection(compiled: Compiled) -> Iterator[str]:
-    yield f"Huawei's compiler (ascendnpu-ir {compiled.version}) refuses {compiled.name}."
+    yield tr("Huawei's compiler (ascendnpu-ir {compiled.version}) refuses {compiled.name}.").format(
+        compiled=compiled
+    )
     for complaint in compiled.complaints[:3]:
         if complaint.location:
             yield complaint.location.quote()
-        yield f"It says: {_tidy(complaint.message)}"
+        yield tr("It says: {message}").format(message=_tidy(complaint.message))
     said = " ".join(complaint.message for complaint in compiled.complaints)
     yield next(
         (advice for words, advice in _ADVICE.items() if words in said),
-        "Ascend supports fewer dtypes and ways of addressing than a GPU. Try the operation in fp32 or "
-        "int32, or on a plain contiguous tile.",
+        tr(
+            "Ascend supports fewer dtypes and ways of addressing than a GPU. Try the operation in fp32 or int32, or "
+            "on a plain contiguous tile."
+        ),
     )
 
 
@@ -177,4 +217,8 @@ def _tidy(message: str) -> str:
 
 
 def _size(size: int) -> str:
-    return f"{size:,} bytes ({size / 1024:.4g} KiB)" if size < 10_000 * 1024 else f"{size:,} bytes"
+    return (
+        tr("{size:,} bytes ({kib:.4g} KiB)").format(size=size, kib=size / 1024)
+        if size < 10_000 * 1024
+        else tr("{size:,} bytes").format(size=size)
+    )

@@ -42,6 +42,11 @@ def _install() -> None:
         )
     patches.install(backends.active().device)
     modules.install()
+    reach_child_processes()
+
+
+def reach_child_processes() -> None:
+    """Makes each Python that this process starts load npulab when it first imports torch, Triton or PyPTO."""
     startup = str(Path(__file__).with_name("startup"))
     inherited = (entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry != startup)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [startup, *inherited]))

@@ -5,22 +5,14 @@ for the machine's accelerator. A string passes wherever torch takes a device, an
 """
 
 import re
-from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, Self
 
 import torch
 
 _NAME = re.compile(r"npu(?::(\d+))?")
-
-
-@dataclass
-class Selection:
-    """Programs name the NPU that their author had. Here every index is the same device."""
-
-    index: int = 0
-
-
-current = Selection()
+current = SimpleNamespace(index=0)
+"""Programs name the NPU that their author had. Here every index is the same device."""
 
 
 class NpuDevice(str):

@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 
 import torch
 
-from npulab import backends, paths, versions
-from npulab.npuir import compiler
+from npulab import backends, chips, versions
 from npulab.pretend import graphs, npu, profiler
+from npulab.system import paths
 from npulab.triton_ascend import patches
 
 _BY_NAME = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
@@ -43,8 +43,8 @@ def install() -> None:
 
 
 def _figure(name: str) -> int:
-    """A buffer's size in bytes, from Huawei's compiler."""
-    sizes = {key: bits // 8 for key, bits in compiler.chip_figures().items() if key.endswith("_SIZE")}
+    """A buffer's size in bytes."""
+    sizes = {f"{buffer}_SIZE": size for buffer, size in chips.DEFAULT.series.buffers.items()}
     if name not in sizes:
         raise _unavailable(f"get_soc_spec({name!r})")
     return sizes[name]

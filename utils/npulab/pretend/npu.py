@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 
-from npulab import backends, versions
+from npulab import backends, chips
 from npulab.backends.base import HostEvent
 from npulab.pretend.device import NpuDevice, current, index_of
+from npulab.pretend.graphs import is_current_stream_capturing
 from npulab.pretend.tensors import npu_index
 
-_NAME = f"{versions.DEFAULT_CHIP} (pretend)"
+_NAME = f"{chips.DEFAULT.name} (pretend)"
 """Programs pick their tiles by the chip's name, and print it beside their timings."""
 
 manual_seed = manual_seed_all = torch.manual_seed
@@ -98,6 +99,8 @@ def get_device_properties(device_name: Any = None) -> SimpleNamespace:
 
 
 def synchronize(device: Any = None) -> None:
+    if is_current_stream_capturing():
+        raise RuntimeError("A graph is being captured, so there is no work to wait for yet.")
     backends.active().synchronize()
 
 
@@ -105,7 +108,7 @@ class Event(HostEvent):
     """Waits for the work before it, and then reads the host's clock."""
 
     def record(self, stream: object = None) -> None:
-        synchronize()
+        backends.active().synchronize()
         super().record(stream)
 
     query, wait, synchronize = _true, _nothing, _nothing

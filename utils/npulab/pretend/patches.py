@@ -1,6 +1,7 @@
 """Switches the redirection on, and covers the corners of torch that a mode does not reach."""
 
 import functools
+import threading
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.utils._device import DeviceContext, _device_constructors
 
 from npulab.pretend.device import NpuDevice, index_of, names_npu
 from npulab.pretend.tensors import MARK, Redirect, inherit, mark, npu_index
-from npulab.tensors import tensors_in
+from npulab.pytorch.tensors import tensors_in
 
 
 def install(real: torch.device) -> None:
@@ -19,6 +20,7 @@ def install(real: torch.device) -> None:
     _add_methods(real)
     _cover_default_device(redirect)
     _cover_backward(redirect)
+    _cover_threads(redirect)
     _cover_named_devices(real)
     _cover_compile()
 
@@ -59,6 +61,24 @@ def _cover_backward(redirect: Redirect) -> None:
             return apply(self, *mark(gradients, index_of()))
 
     BackwardCFunction.apply = apply_redirected  # type: ignore[method-assign]
+
+
+def _cover_threads(redirect: Redirect) -> None:
+    """A mode belongs to one thread."""
+    start = threading.Thread.start
+
+    def start_redirected(self: threading.Thread) -> None:
+        run = self.run
+
+        def run_redirected() -> None:
+            del self.run  # It would keep the thread's arguments alive.
+            with redirect:
+                run()
+
+        self.run = run_redirected  # type: ignore[method-assign]
+        start(self)
+
+    threading.Thread.start = start_redirected  # type: ignore[method-assign]
 
 
 def _cover_named_devices(real: torch.device) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import torch.profiler
 from torch.profiler import ProfilerAction  # noqa: F401
 
+from npulab.capture import kernels
 from npulab.triton_ascend import patches
 
 ProfilerActivity = Enum("ProfilerActivity", "CPU NPU")
@@ -81,7 +82,7 @@ class profile(torch.profiler.profile):
     def start(self) -> None:
         if self._running is None:
             self._running = ExitStack()
-            self._running.enter_context(patches.intercept(patches.Call, _record_launch))
+            self._running.enter_context(kernels.intercept(_record_launch, patches.on_call))
             super().start()
 
     def stop(self) -> None:
@@ -91,7 +92,7 @@ class profile(torch.profiler.profile):
                 super().stop()
 
 
-def _record_launch(call: patches.Call, proceed: patches.Proceed) -> Any:
+def _record_launch(call: patches.Call, proceed: kernels.Proceed) -> Any:
     """torch's profiler would not see a Triton launch."""
     with torch.profiler.record_function(f"{call.name} (host)"):
         return proceed()

@@ -1,6 +1,8 @@
 """Tensors "on the NPU": ordinary tensors of this back end, whose storage is marked with a device index."""
 
 import sys
+import traceback
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from npulab.pretend.device import NpuDevice, index_of, names_npu
-from npulab.tensors import tensors_in
+from npulab.pytorch.tensors import tensors_in
 
 MARK = "npu_index"
 _LIBRARIES = {"torch", "triton", "pypto", "npulab"}
@@ -53,7 +55,7 @@ class Redirect(TorchFunctionMode):
         # torch.compile traces this method into its graph, where tensors have no storage to mark.
         if torch.compiler.is_compiling():
             return func(*args, **kwargs)
-        caller = _caller()
+        caller = _caller(func)
         by_library = caller.partition(".")[0] in _LIBRARIES
         if func in _ANSWERS and not by_library and (index := npu_index(args[0])) is not None:
             return _ANSWERS[func](index)
@@ -61,6 +63,9 @@ class Redirect(TorchFunctionMode):
         result = func(*args, **kwargs)
         if func is torch._C._nn._parse_to:
             return (NpuDevice(f"npu:{index_of(target)}"), *result[1:]) if names_npu(target) else result
+        if func is torch.Tensor.double and not by_library and npu_index(args[0]) is not None:
+            warnings.warn("An NPU has no float64, so `.double()` gives float32.", stacklevel=2)
+            result = args[0].float()
         # Where these two have nothing to convert, they share their argument's memory.
         shared = func in (torch.as_tensor, torch.asarray) or any(result is given for given in inputs)
         if names_npu(target):
@@ -87,9 +92,14 @@ class Redirect(TorchFunctionMode):
         return target, args, kwargs
 
 
-def _caller() -> str:
+def _caller(func: Any) -> str:
     """The module that made the torch call, behind any modes that passed it on."""
     frame = sys._getframe(1)
+    for outer, _ in traceback.walk_stack(frame):  # Our own recorder passes it on through its listeners.
+        if not outer.f_globals.get("__name__", "").startswith("npulab"):
+            break
+        if outer.f_code.co_name == "__torch_function__" and outer.f_locals["func"] == func:
+            frame = outer
     while frame.f_code.co_name == "__torch_function__" and frame.f_back:
         frame = frame.f_back
     return frame.f_globals.get("__name__") or ""

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from npulab import backends, versions
 from npulab.errors import KernelError
-from npulab.introspection import Function, name_of, require_launcher
+from npulab.language import tr
 from npulab.launch import Launch, require_launches
-from npulab.location import Location
 from npulab.npuir.compiled import Compiled
 from npulab.npuir.compiler import compile_launch, validate
 from npulab.npuir.verdict import refusal
 from npulab.profiling import dry_run
-from npulab.triton_ascend import patches
 from npulab.triton_ascend.diagnostics import explained, is_refusal
+from npulab.usercode.introspection import Function, name_of, require_launcher
+from npulab.usercode.location import Location
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,9 +35,6 @@ class Entry:
     def refusal(self) -> str:
         """Why the compiler refused it, and what to try. Empty if it did not. It may compile other sizes."""
         return str(self.explain())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Entry, (self.compiled, self.constants, functools.partial(str, self.refusal))
 
 
 @dataclass(frozen=True, repr=False)
@@ -128,41 +125,39 @@ def compile_for_npu(
     backend = backends.active()
     target = validate(chip or backend.chip, compiler)
     require_launcher(fn, "The first argument")
-    entries = backend.isolate(fn, inputs, lambda data: _run(fn, data, target, compiler))
+    entries = _run(fn, inputs, target, compiler)
     return CompileReport(f"{name_of(fn)} for {target}, ascendnpu-ir {compiler}", entries)
 
 
 class _Launches(dry_run.Listener):
     def __init__(self) -> None:
         self.all: list[Launch] = []
+        self.any_failed = False
 
-    def launch(self, launch: Launch, reading: Callable[[Any], None]) -> None:
-        self.all.append(launch)
+    def launch(self, launch: Launch, reading: dry_run.Reading) -> None:
+        self.all.append(replace(launch, arguments={}))
+
+    def failed(self, error: Exception) -> None:
+        """Where launches must run for their values, one may stray, or be refused. The report is still wanted."""
+        if not (is_refusal(error) or isinstance(error, KernelError)):
+            raise error
+        self.any_failed = True
 
 
 def _run(fn: Function, inputs: Sequence[Any], chip: str, compiler: str) -> tuple[Entry, ...]:
-    def go_on_if_it_fails(call: patches.Call, proceed: patches.Proceed) -> Any:
-        """Where launches must run for their values, one may stray, or be refused. The report is still wanted."""
-        recorded = len(launches)
-        try:
-            return proceed()
-        except Exception as error:
-            if len(launches) == recorded or not (is_refusal(error) or isinstance(error, KernelError)):
-                raise
-            failed.append(error)
-
-    listener, failed = _Launches(), list[Exception]()
+    listener = _Launches()
     launches = listener.all
-    with patches.intercept(patches.Call, go_on_if_it_fails):
-        try:
-            dry_run.call(fn, inputs, listener)
-        except Exception as error:
-            if not launches or (not failed and compile_launch(launches[-1], chip, compiler).ok):
-                raise explained(error) from None
+    try:
+        dry_run.call(fn, inputs, listener)
+    except Exception as error:
+        if not launches or (not listener.any_failed and compile_launch(launches[-1], chip, compiler).ok):
+            raise explained(error) from None
     # An autotuner's trials are left out, unless none of them got as far as being chosen.
     chosen = [launch for launch in launches if not launch.tuning] or launches
     distinct = {(launch.ir.ttir, repr(launch.options)): launch for launch in chosen}
-    require_launches(distinct, name_of(fn), "Triton kernel to compile", "For PyPTO, use lab.simulate.")
+    require_launches(
+        distinct, name_of(fn), tr("Triton kernel to compile"), tr("For PyPTO, use lab.simulate.")
+    )
     return tuple(_entry(launch, chip, compiler) for launch in distinct.values())
 
 
@@ -170,5 +165,5 @@ def _entry(launch: Launch, chip: str, compiler: str) -> Entry:
     compiled = compile_launch(launch, chip, compiler)
     shown = {name: value for name, value in launch.constants.items() if isinstance(value, int | float | str)}
     constants = ", ".join(f"{name}={value!r}" for name, value in shown.items())
-    explain = functools.partial(refusal, replace(launch, arguments={}), compiled)
+    explain = functools.partial(refusal, launch, compiled)
     return Entry(compiled, constants, str if compiled.ok else explain)

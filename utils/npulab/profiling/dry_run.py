@@ -1,210 +1,266 @@
-"""Calls a function to learn its launches and torch operators, and computes few values.
+"""Calls a function once to learn its launches and torch operators, and computes few values.
 
-Launches are skipped, and so are operators on large inputs. Their results are then *stale*. If the function
-or a kernel needs a stale value, the call starts again and computes everything.
+Launches are put off, and so are operators on large inputs. Their results are then *stale*. A step that was put
+off runs only if the function or a kernel needs its values, or if the user keeps its result.
 """
 
-import weakref
+import contextvars
+import functools
+import gc
+import traceback
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from npulab import backends, tracing
-from npulab.errors import Unavailable
-from npulab.executor.observer import Observer
-from npulab.introspection import Function
+from npulab import backends
+from npulab.backends.base import Inspected
+from npulab.capture import kernels, operators
+from npulab.capture.kept import SHARES_MEMORY, Kept, preserved
+from npulab.capture.kernels import KernelCall, Proceed
+from npulab.capture.operators import TorchCall
+from npulab.capture.steps import Step, Storages
+from npulab.errors import KernelError
 from npulab.launch import Launch
 from npulab.npuir.compiler import compile_launch
-from npulab.tensors import copy_inputs, map_tensors, tensors_in
-from npulab.timing import kernels, operators
-from npulab.triton_ascend import patches
+from npulab.pytorch import tracing
+from npulab.pytorch.tensors import copy_inputs, map_tensors, storages_of, tensors_in
+from npulab.timing.kernels import written_tensors
+from npulab.timing.operators import FUSED
+from npulab.usercode.introspection import Function
 
 LARGE = 1 << 16
 """Elements."""
+MAX_WAITING_BYTES = 4 << 30
+"""Of a device's memory, which the steps that wait keep from being freed."""
 _NO_KERNEL = ("empty", "new_empty", "_unsafe_view", "lift_fresh", "detach", "set", "resize", "record_stream")
 _HARMLESS = ("sum", "max", "amax", "_to_copy", "clone", "cat", "add", "mul")
-_READS_VALUES = ("tolist", "numpy", "__array__", "__repr__", "__format__", "__dlpack__")
-
-
-class _NeedsValues(BaseException):
-    """It passes through the function's own `except Exception`."""
+_READS_VALUES = ("tolist", "__repr__", "__format__", *SHARES_MEMORY)
+Reading = Callable[[torch.Tensor], None]
+"""Call it before using the values of a tensor."""
 
 
 class Listener:
     """Is told what a call does."""
 
-    def restart(self) -> None:
-        """The function is about to be called, perhaps again."""
+    def kernel(self, call: KernelCall, reading: Reading) -> Sequence[torch.Tensor]:
+        """A launch of any language is next. Returns the tensors that it may write."""
+        return call.tensors
 
-    def launch(self, launch: Launch, reading: Callable[[torch.Tensor], None]) -> None:
-        """Call `reading` before using the values of one of its tensors."""
+    def launch(self, launch: Launch, reading: Reading) -> None:
+        """The same launch in detail, if it is one for the executor."""
+
+    def failed(self, error: Exception) -> None:
+        """A launch that ran for its values has failed."""
+        raise error
 
     def operator(self, name: str, pointwise: bool, args: Any, kwargs: Any, result: Any) -> None:
         """A torch operator has run on the back end's device."""
 
-    def compiled_operator(self) -> None:
-        """An operator is part of a function under torch.compile, which runs eagerly here."""
+    def compiled(self) -> None:
+        """A function under torch.compile begins. It runs eagerly here."""
 
 
 def call(fn: Function, inputs: Sequence[Any], listener: Listener) -> None:
-    """The last call that `listener` hears of is made after any autotuner has chosen."""
-    skipping = True
-    for _ in range(3):
-        run = _Run(listener, skipping)
-        listener.restart()
+    with preserved(fn, *inputs, recorded=True) as kept:
+        run, refusal = _Run(listener, kept), None
         try:
             run.call(fn, inputs)
-        except _NeedsValues:
-            skipping = False
-        else:
-            if not run.tuned:
-                break
+        except KernelError as error:
+            # The original holds the launch's tensors, which would pass for kept ones.
+            refusal = KernelError(error.kind, str(error))
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)
+            raise
+        finally:
+            kept.restore_leaves()
+            kept.restore_entries({each for each in run.stale if each not in kept.new})
+            run.compute_what_is_kept()
+    if refusal:
+        raise refusal
 
 
-class _Run(Observer):
+class Operators(operators.Listener):
+    """Calls `tell`, which is like `Listener.operator`, for each operator that is one kernel on a device."""
+
+    def __init__(self, tell: Callable[[str, bool, Any, Any, Any], None]) -> None:
+        self.tell, self.backend, self._fused = tell, backends.active(), False
+
+    def function(self, call: TorchCall, proceed: Proceed) -> Any:
+        if call.name not in FUSED or self._fused:
+            return proceed()
+        self._fused = True
+        try:
+            result = proceed()
+        finally:
+            self._fused = False
+        self._report(call, False, result)
+        return result
+
+    def operator(self, call: TorchCall, proceed: Proceed) -> Any:
+        result = proceed()
+        if _is_work(call):
+            self._report(call, torch.Tag.pointwise in call.func.tags, result)
+        return result
+
+    def _report(self, call: TorchCall, pointwise: bool, result: Any) -> None:
+        outputs = list(tensors_in(result))
+        devices = {tensor.device.type for tensor in (*call.tensors, *outputs) if tensor.dim()}
+        is_host_work = self.backend.device.type not in {tensor.device.type for tensor in outputs}
+        is_shown = not (self._fused or kernels.work.get() or is_host_work or len(devices) > 1)
+        if is_shown and any(each.numel() for each in outputs):
+            self.tell(call.name.removesuffix("_"), pointwise, call.args, call.kwargs, result)
+
+
+def _is_work(call: TorchCall) -> bool:
+    func = call.func
+    return not (func.is_view or torch.Tag.inplace_view in func.tags or call.name.startswith(_NO_KERNEL))
+
+
+class _Run(Inspected, operators.Listener):
     reads_memory = False
 
-    def __init__(self, listener: Listener, skipping: bool) -> None:
-        self.listener, self.skipping, self.backend = listener, skipping, backends.active()
-        self.stale: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
-        self.borrowed: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
-        """The large inputs. They are not copied, so nothing may write them."""
-        self.tuned = self.fused = self.paused = False
+    def __init__(self, listener: Listener, kept: Kept) -> None:
+        self.listener, self.kept, self.backend = listener, kept, backends.active()
+        self.borrowed: Storages = set()
+        """The large inputs, which are not copied."""
+        self.waiting: list[Step] = []
+        self.stale: Storages = set()
+        self.needed: Storages = set()
+        """What the waiting steps read or write."""
+        self._device_bytes = 0
+        self._written: Sequence[torch.Tensor] = ()
 
     def call(self, fn: Function, inputs: Sequence[Any]) -> None:
-        if self.skipping:
-            large = [tensor for tensor in tensors_in(inputs) if tensor.numel() > LARGE]
-            self.borrowed.update(tensor.untyped_storage() for tensor in large)
+        self.borrowed = storages_of([tensor for tensor in tensors_in(inputs) if tensor.numel() > LARGE])
         copies = copy_inputs(inputs, shared=self.borrowed)
+        self.kept.new |= storages_of(copies) - self.borrowed
         with (
-            self.backend.observe(self),
-            self.backend.skipping_launches(self.skipping),
-            patches.intercept(patches.Call, self._intercept),
-            tracing.eagerly(),
-            _Functions(self),
-            _Operators(self),
+            self.backend.observe(self, alone=True),
+            tracing.eagerly(self.listener.compiled),
+            operators.recording(Operators(self.listener.operator), self, self.kept),
         ):
             fn(*copies)
 
-    def _intercept(self, call: patches.Call, proceed: patches.Proceed) -> Any:
-        if call.tuning:
-            self.tuned = True
-            if self.skipping and self.backend.rehearses:
-                raise _NeedsValues  # A device's autotuner measures real launches.
-        self.paused = True
-        try:
+    def kernel(self, call: KernelCall, proceed: Proceed) -> Any:
+        if call.tuning and self.backend.rehearses:
+            # A device's autotuner measures real launches.
+            self._compute(storages_of(call.tensors), storages_of(call.tensors))
             return proceed()
-        finally:
-            self.paused = False
+        self._written = self.listener.kernel(call, self._read)
+        with self.backend.skipping_launches():
+            result = proceed()
+        written, self._written = self._written, ()
+        if not call.tuning:
+            self._put_off(Step(call.again(), written, reads=call.tensors))
+        return result
 
     def launch(self, launch: Launch) -> None:
-        self.listener.launch(launch, self.require_values)
-        if self.skipping:
-            kernel = compile_launch(launch, self.backend.chip, self.backend.compiler)
-            written = (
-                kernels.written_tensors(launch, kernel.module) if kernel.ok else launch.arguments.values()
-            )
-            self.stale.update(tensor.untyped_storage() for tensor in tensors_in(list(written)))
+        self.listener.launch(launch, self._read)
+        if not self.backend.skipping:  # Another thread made it, and it runs now.
+            tensors = list(tensors_in(dict(launch.arguments)))
+            self._compute(storages_of(tensors), storages_of(tensors))
+            self.kept.save(tensor for tensor in tensors if storages_of(tensor) & self.borrowed)
+        elif (kernel := compile_launch(launch, self.backend.chip, self.backend.compiler)).ok:
+            self._written = written_tensors(launch, kernel.module)
 
-    def unobserved(self, kernel: str, reason: str) -> None:
-        raise Unavailable(f"{kernel} cannot be compiled for Ascend here: {reason}")
+    def function(self, call: TorchCall, proceed: Proceed) -> Any:
+        if call.name in _READS_VALUES:
+            storages = storages_of(call.tensors)
+            self._compute(storages, storages if call.name in SHARES_MEMORY else set())
+        return proceed()
 
-    def require_values(self, tensor: torch.Tensor) -> None:
-        if tensor.untyped_storage() in self.stale:
-            raise _NeedsValues
-
-    def report(self, name: str, pointwise: bool, args: Any, kwargs: Any, result: Any) -> None:
-        if tracing.is_compiled(_Run.call.__code__):
-            self.listener.compiled_operator()
-        outputs = list(tensors_in(result))
-        devices = {tensor.device.type for tensor in (*tensors_in([args, kwargs]), *outputs) if tensor.dim()}
-        is_host_work = self.backend.device.type not in {tensor.device.type for tensor in outputs}
-        if not (self.fused or is_host_work or len(devices) > 1) and any(each.numel() for each in outputs):
-            self.listener.operator(name, pointwise, args, kwargs, result)
-
-
-class _Functions(TorchFunctionMode):
-    def __init__(self, run: _Run) -> None:
-        self.run = run
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        run, name, kwargs = self.run, getattr(func, "__name__", ""), kwargs or {}
-        if name in _READS_VALUES and not run.paused:
-            run.require_values(args[0])
-            if name not in ("tolist", "__repr__", "__format__") and args[0].untyped_storage() in run.borrowed:
-                raise _NeedsValues
-        if name not in operators.FUSED or run.fused:
-            return func(*args, **kwargs)
-        run.fused = True
+    def operator(self, call: TorchCall, proceed: Proceed) -> Any:
+        if not _is_work(call):
+            return proceed()
+        reads, changes = storages_of(call.tensors), storages_of(written := call.written)
+        large = storages_of([tensor for tensor in call.tensors if written or tensor.numel() > LARGE])
+        if not (reads & self.stale or changes & self.needed or large & self.borrowed):
+            return proceed()
         try:
-            result = func(*args, **kwargs)
-        finally:
-            run.fused = False
-        run.report(name, False, args, kwargs, result)
-        return result
-
-
-class _Operators(TorchDispatchMode):
-    def __init__(self, run: _Run) -> None:
-        super().__init__()
-        self.run = run
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Nothing is compiled here, and the default would import Dynamo, which takes seconds."""
-        return False
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        run, kwargs = self.run, kwargs or {}
-        name = func.overloadpacket.__name__.removesuffix("_")
-        if run.paused or func.is_view or torch.Tag.inplace_view in func.tags or name.startswith(_NO_KERNEL):
-            return func(*args, **kwargs)
-        if func.namespace != "aten" and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _CUSTOM):
-            return self._inside(func, args, kwargs)
-        with torch._C.DisableTorchFunction():
-            changed = _changed(func, args, kwargs)
-            skips = any(
-                tensor.untyped_storage() in run.stale
-                or (tensor.untyped_storage() in run.borrowed and (changed or tensor.numel() > LARGE))
-                for tensor in tensors_in([args, kwargs])
-            )
             # Small and harmless arithmetic on stale values is quicker than loading torch's shape rules.
-            is_cheap = not changed and func.overloadpacket.__name__ in _HARMLESS and _is_small([args, kwargs])
-            result = _without_values(func, args, kwargs) if skips and not is_cheap else func(*args, **kwargs)
-            if skips:
-                run.stale.update(tensor.untyped_storage() for tensor in tensors_in([result, changed]))
-            run.report(name, torch.Tag.pointwise in func.tags, args, kwargs, result)
+            is_cheap = not written and call.name in _HARMLESS and not large
+            result = proceed() if is_cheap else _without_values(call)
+        except _NeedsValues:
+            self._compute(reads, changes)
+            return proceed()
+        self.kept.new |= storages_of(result) - reads
+        self._put_off(Step(functools.partial(call.func, *call.args, **call.kwargs), written, result))
         return result
 
-    def _inside(self, func: Any, args: Any, kwargs: Any) -> Any:
-        """An operator from `torch.library.custom_op` is a Python function, whose own work is what counts."""
-        with self:
-            return func._op_dk(getattr(torch._C.DispatchKey, _CUSTOM), *args, **kwargs)
+    def _read(self, tensor: torch.Tensor) -> None:
+        self._compute(storages_of(tensor), set())
+
+    def _put_off(self, step: Step) -> None:
+        self._device_bytes += sum(
+            each.nbytes() for each in step.writes - self.needed if each.device.type != "cpu"
+        )
+        self.waiting.append(step)
+        self.stale |= step.writes
+        self.needed |= step.touches
+        if self._device_bytes > MAX_WAITING_BYTES:
+            self._device_bytes = 0
+            self._compute(self.stale, set())
+
+    def _compute(self, reads: Storages, writes: Storages) -> None:
+        """Runs the steps that must come before something that reads and writes these."""
+        if not (reads & self.stale or writes & self.needed):
+            return
+        due, later, reads, writes = [], [], set(reads), set(writes)
+        for step in reversed(self.waiting):
+            if step.writes & reads or step.touches & writes:
+                due.append(step)
+                reads |= step.touches
+                writes |= step.writes
+            else:
+                later.append(step)
+        self.waiting = later[::-1]
+        self.stale = set().union(*(step.writes for step in later))
+        self.needed = set().union(*(step.touches for step in later))
+        # The values may be needed in the middle of another launch, or of an autotuner's trial.
+        contextvars.Context().run(self._run, due[::-1])
+
+    def _run(self, steps: list[Step]) -> None:
+        with self.backend.observe(Inspected(), alone=True), operators.paused():
+            for step in steps:
+                self.kept.save(tensor for tensor in step.tensors if storages_of(tensor) & step.writes)
+                try:
+                    step.run()
+                except Exception as error:
+                    self.listener.failed(error)
+
+    def compute_what_is_kept(self) -> None:
+        """A tensor that the function made and stored somewhere, such as a table, must hold real values."""
+        self._written = ()
+        if self._kept_and_stale():
+            gc.collect()
+            self._compute(self._kept_and_stale(), set())
+        self.waiting, self.stale, self.needed, self.borrowed = [], set(), set(), set()
+
+    def _kept_and_stale(self) -> Storages:
+        ours = Counter(each for step in self.waiting for view in step.tensors for each in storages_of(view))
+        # Each tensor counts as one use of its storage, and so does the storage's own Python object.
+        return {
+            each
+            for each in self.stale
+            if each in self.kept.new and torch._C._storage_Use_Count(each._cdata) > ours[each] + 1
+        }
 
 
-_CUSTOM = "CompositeExplicitAutograd"
+class _NeedsValues(Exception):
+    """The shape of an operator's result depends on values, or the call has a mistake that torch must report."""
 
 
-def _is_small(values: Any) -> bool:
-    return all(tensor.numel() <= LARGE for tensor in tensors_in(values))
-
-
-def _changed(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
-    parameters = func._schema.arguments
-    given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
-    return list(tensors_in([given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write]))
-
-
-def _without_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _without_values(call: TorchCall) -> Any:
     """The operator's results, with the right shapes and nothing in them."""
-    tensors = list(tensors_in([args, kwargs]))
+    func, tensors = call.func, call.tensors
     is_dense = all(tensor.is_contiguous() for tensor in tensors)
+    if torch.Tag.data_dependent_output in func.tags:
+        raise _NeedsValues
     if torch.Tag.pointwise in func.tags and is_dense and not func._schema.is_mutable:
-        return _pointwise_without_values(func, args, kwargs, tensors)
+        return _pointwise_without_values(call)
     real = {}
 
     def shape_only(tensor: torch.Tensor) -> torch.Tensor:
@@ -219,23 +275,22 @@ def _without_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             return real[id(twin)][0]
         return torch.empty_strided(twin.shape, twin.stride(), dtype=twin.dtype, device=device)
 
-    device = kwargs.get("device") or max(tensors, key=torch.Tensor.dim).device
-    meta_args, meta_kwargs = map_tensors(shape_only, (args, kwargs))
+    device = call.kwargs.get("device") or max(tensors, key=torch.Tensor.dim).device
+    args, kwargs = map_tensors(shape_only, (call.args, call.kwargs))
     try:
         # This may import Dynamo. In torch 2.7 that fails, and for good, while torch functions are switched off.
         with torch._C._EnableTorchFunction():
-            result = func(*meta_args, **meta_kwargs | ({"device": "meta"} if kwargs.get("device") else {}))
+            result = func(*args, **kwargs | ({"device": "meta"} if kwargs.get("device") else {}))
     except Exception:
-        # Its result's shape depends on values. A mistake in the call is raised when it is made with them.
         raise _NeedsValues from None
     return map_tensors(allocated, result)
 
 
-def _pointwise_without_values(func: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> Any:
+def _pointwise_without_values(call: TorchCall) -> Any:
     """One element tells the dtype. torch's shape rules for these operators would take a second or two to load."""
-    few_args, few_kwargs = map_tensors(lambda x: x.new_ones((1,) * x.dim()), (args, kwargs))
+    args, kwargs = map_tensors(lambda x: x.new_ones((1,) * x.dim()), (call.args, call.kwargs))
     try:
-        shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
-        return map_tensors(lambda result: result.new_empty(shape), func(*few_args, **few_kwargs))
+        shape = np.broadcast_shapes(*(tensor.shape for tensor in call.tensors))
+        return map_tensors(lambda result: result.new_empty(shape), call.func(*args, **kwargs))
     except Exception:
-        raise _NeedsValues from None  # The call with the values raises torch's own error.
+        raise _NeedsValues from None

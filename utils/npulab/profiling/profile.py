@@ -1,6 +1,5 @@
 """`lab.profile`: times several functions on the same inputs."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -14,14 +13,17 @@ from npulab import backends
 from npulab.backends.timers import cpu
 from npulab.backends.timers.quiet import quiet
 from npulab.backends.timers.timing import Timing
+from npulab.capture import kernels, operators
+from npulab.capture.kept import preserved
 from npulab.errors import KernelError, Unavailable
 from npulab.executor.observer import Traffic
-from npulab.introspection import Function, require_launcher
-from npulab.profiling import simulation
-from npulab.profiling.torch_traffic import TorchTraffic
-from npulab.pto.detect import uses_pypto
-from npulab.tensors import copy_inputs, tensors_in
+from npulab.language import tr
+from npulab.profiling import dry_run, simulation
+from npulab.pytorch import tracing
+from npulab.pytorch.tensors import copy_inputs, tensors_in
+from npulab.timing.operators import traffic
 from npulab.triton_ascend.diagnostics import explained
+from npulab.usercode.introspection import Function, require_launcher
 
 MAX_ENTRIES = 64
 """Functions times cases. More would not fit in one readable plot."""
@@ -29,11 +31,10 @@ EAGER_BYTES = 2 << 20
 """On `cpu`, the host's time for larger inputs is measured only when `table` is read, since that takes long."""
 
 Clock = Literal["chip", "host"]
-_NOT_COUNTED = nan, nan
 _NOT_SIMULATED = {
-    "ub-overflow": "does not fit on the chip",
-    "compile": "does not compile for Ascend",
-    "no-kernel": "launches nothing",
+    "ub-overflow": tr("does not fit on the chip"),
+    "compile": tr("does not compile for Ascend"),
+    "no-kernel": tr("launches nothing"),
 }
 
 
@@ -92,31 +93,36 @@ def profile(
         )
     backend = backends.active()
     entries = [(case, name, fn, given) for case, given in labelled.items() for name, fn in named.items()]
-    simulated = pd.DataFrame(
-        {"case": case, "name": name, **_simulate(fn, given)} for case, name, fn, given in entries
-    )
+    emulated: set[str] = set()
+
+    def note(call: kernels.KernelCall, proceed: kernels.Proceed) -> Any:
+        emulated.add(call.emulated)
+        return proceed()
+
+    with kernels.intercept(note):
+        simulated = pd.DataFrame(
+            {"case": case, "name": name, **_simulate(fn, given)} for case, name, fn, given in entries
+        )
 
     @cache
     def measure() -> tuple[pd.DataFrame, pd.DataFrame]:
-        rows, kernels = [], []
+        rows, on_chip = [], []
         for case, name, fn, arguments in entries:
             try:
-                timing, figures = backend.isolate(
-                    fn, copy_inputs(arguments), partial(_measure, fn, os.getpid())
-                )
+                timing, figures = _measure(fn, copy_inputs(arguments))
             except Exception as error:
                 raise explained(error) from None
             rows.append({"case": case, "name": name, **figures})
             if timing.kernels is not None:
-                kernels.append(timing.kernels.assign(case=case, function=name))
-        recorded = pd.concat(kernels, ignore_index=True) if kernels else pd.DataFrame()
+                on_chip.append(timing.kernels.assign(case=case, function=name))
+        recorded = pd.concat(on_chip, ignore_index=True) if on_chip else pd.DataFrame()
         return pd.DataFrame(rows).assign(simulated_us=simulated["duration_us"]), recorded
 
     is_small = all(
         sum(each.nbytes for each in tensors_in(given)) <= EAGER_BYTES for given in labelled.values()
     )
-    # Where PyPTO runs in its verifier, the device has nothing of it to measure.
-    on_device = backend.rehearses and (backend.runs_pypto or not any(map(uses_pypto, named.values())))
+    # A device has nothing to measure of a launch whose values are computed elsewhere.
+    on_device = backend.rehearses and not any(emulated)
     if on_device or clock == "host" or is_small:
         measure()
     return Profile(simulated, backend.device_name, clock, on_device, measure)
@@ -128,10 +134,23 @@ def _simulate(fn: Function, inputs: Sequence[Any]) -> dict[str, Any]:
             result = simulation.run(fn, inputs)
     except (KernelError, Unavailable) as error:
         # The measurement raises what this back end cannot run. It may run what an Ascend chip cannot.
-        reason = _NOT_SIMULATED.get(getattr(error, "kind", ""), str(error).splitlines()[0])
+        why = _NOT_SIMULATED.get(getattr(error, "kind", ""), str(error))
         missing = dict.fromkeys(("duration_us", "roofline_us", "bytes_read", "bytes_written"), nan)
-        return {**missing, "bottleneck": None, "source": "", "calibrated": True, "note": reason}
+        return {
+            **missing,
+            "bottleneck": None,
+            "bound": None,
+            "source": "",
+            "calibrated": True,
+            "note": why.splitlines()[0],
+            "why": why,
+        }
     longest = result.longest
+    note = (
+        tr("no cost for {operations}").format(operations=", ".join(result.uncosted))
+        if result.uncosted
+        else ""
+    )
     return {
         "duration_us": result.duration_us,
         "roofline_us": result.roofline_us,
@@ -142,9 +161,11 @@ def _simulate(fn: Function, inputs: Sequence[Any]) -> dict[str, Any]:
             each.programs is None and "aic_mac" in each.ratios for each in result.predictions
         ),
         "bottleneck": longest.bottleneck.cause,
+        "bound": longest.bottleneck.brief,
         "source": result.source,
         "calibrated": longest.calibrated,
-        "note": f"no cost for {', '.join(result.uncosted)}" if result.uncosted else "",
+        "note": note,
+        "why": note,
         "kernel": longest.name,
         **{f"{pipe}_ratio": ratio for pipe, ratio in longest.ratios.items()},
     }
@@ -171,36 +192,47 @@ def _labelled(inputs: Sequence[Any], cases: Mapping[Any, Any] | None) -> dict[st
     }
 
 
-def _measure(fn: Function, caller: int, inputs: Sequence[Any]) -> tuple[Timing, dict[str, Any]]:
-    call = partial(fn, *inputs)
-    if os.getpid() != caller:
-        # A PyPTO function was moved to a child, where it runs on the host whatever the back end.
-        timing, moved = cpu.time_call(call), _NOT_COUNTED
-    else:
-        timing = backends.active().time(call)
-        moved = _count(call) if timing.clock == "host" else _NOT_COUNTED
-    return timing, {**_figures(timing, moved), "includes_compiling": os.getpid() != caller}
-
-
-def _count(call: Callable[[], object]) -> tuple[float, float]:
-    """In a call of its own, since counting takes time."""
-    in_kernels = Traffic()
-    in_torch = TorchTraffic(in_kernels)
-    with quiet(), backends.active().observe(in_kernels):
-        in_torch.count(call)
-    if not in_torch.complete:
-        return _NOT_COUNTED
-    return in_kernels.bytes_read + in_torch.bytes_read, in_kernels.bytes_written + in_torch.bytes_written
-
-
-def _figures(timing: Timing, moved: tuple[float, float]) -> dict[str, Any]:
-    return {
+def _measure(fn: Function, inputs: Sequence[Any]) -> tuple[Timing, dict[str, Any]]:
+    backend, call, count = backends.active(), partial(fn, *inputs), _Count()
+    with preserved(fn, *inputs, leave=inputs, recorded=True) as kept, backend.observe(alone=True):
+        # Watching takes time, so it has a call of its own. That also finds the tensors to put back.
+        with (
+            quiet(),
+            backend.observe(count),
+            tracing.eagerly(count.compiled),
+            operators.recording(dry_run.Operators(count.operator), kept),
+        ):
+            call()
+        timing = cpu.time_call(call) if count.emulated else backend.time(call)
+    is_counted = count.complete and timing.clock == "host"
+    return timing, {
         "duration_us": timing.median_us,
         "low_us": timing.low_us,
         "high_us": timing.high_us,
         "clock": timing.clock,
         "runs": len(timing.samples_us),
         "host_us": timing.host_us,
-        "bytes_read": moved[0],
-        "bytes_written": moved[1],
+        "bytes_read": count.bytes_read if is_counted else nan,
+        "bytes_written": count.bytes_written if is_counted else nan,
+        "includes_compiling": count.emulated,
     }
+
+
+class _Count(Traffic):
+    """Adds torch's operators to the bytes that the executor counts."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reads_memory, self.emulated = not backends.active().rehearses, False
+
+    def ended(self, call: kernels.KernelCall) -> None:
+        self.complete &= call.language.on_executor
+        self.emulated |= bool(call.emulated)
+
+    def operator(self, name: str, pointwise: bool, args: Any, kwargs: Any, result: Any) -> None:
+        read, written = traffic(name, args, kwargs, result)
+        self.bytes_read, self.bytes_written = self.bytes_read + read, self.bytes_written + written
+        self.complete &= not operators.is_in_backward()
+
+    def compiled(self) -> None:
+        self.complete = False

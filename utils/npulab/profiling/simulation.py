@@ -1,29 +1,29 @@
 """`lab.simulate`: how long a function's kernels and operators would take on a chip."""
 
-import functools
-import importlib
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 
-from npulab import backends
+from npulab import backends, chips
+from npulab.capture.kernels import KernelCall
 from npulab.errors import Unavailable
-from npulab.introspection import name_of, require_launcher
+from npulab.language import tr
 from npulab.launch import Launch, require_launches
 from npulab.npuir.verdict import require_accepted
 from npulab.profiling import dry_run
-from npulab.pto.detect import uses_pypto
 from npulab.pto.estimate import Estimate
 from npulab.pto.graphs import Body
-from npulab.tensors import copy_inputs
-from npulab.timing import chips, kernels, operators, perfetto, pypto
+from npulab.timing import kernels, operators, perfetto, pypto
 from npulab.timing.prediction import Bottleneck, Prediction
 from npulab.triton_ascend.diagnostics import explained
+from npulab.usercode.introspection import name_of, require_launcher
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,9 +104,22 @@ class Simulation:
     @property
     def source(self) -> str:
         """Where the numbers come from, in words."""
-        return (
-            "simulated by PyPTO's cost model" if self.kernels else f"simulated for {self.longest.chip.name}"
-        )
+        ours = [each.chip.name for each in self.predictions if each.chip is not pypto.CHIP]
+        if not self.kernels:
+            return tr("simulated for {chip}").format(chip=ours[0])
+        if not ours:
+            return tr("simulated by PyPTO's cost model")
+        return tr("simulated for {chip}, and by PyPTO's cost model for its kernels").format(chip=ours[0])
+
+    @property
+    def is_pypto_only(self) -> bool:
+        """Whether it has kernels, and all are PyPTO's. It may have torch operators too."""
+        return bool(self.kernels) and all(each.programs is None for each in self.predictions)
+
+    @property
+    def of_pypto(self) -> tuple[Prediction, ...]:
+        """The predictions that belong to `kernels`."""
+        return tuple(each for each in self.predictions if each.chip is pypto.CHIP)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -142,10 +155,12 @@ class Simulation:
     def save_perfetto(self, path: str | PathLike[str], kernel: int | None = None) -> None:
         """Writes a trace for https://ui.perfetto.dev. An existing file is an error, and is kept.
 
-        By default it has all launches, or for PyPTO the first.
+        By default it has all launches and operators, or the first launch if all are PyPTO's.
         """
-        if self.kernels:
+        if self.is_pypto_only:
             trace = self.kernels[kernel or 0].perfetto
+        elif kernel is not None and self.predictions[kernel] in self.of_pypto:
+            trace = self.kernels[self.of_pypto.index(self.predictions[kernel])].perfetto
         else:
             trace = perfetto.trace(self.predictions if kernel is None else [self.predictions[kernel]])
         with Path(path).open("xb") as file:
@@ -172,9 +187,12 @@ def simulate(fn: Callable[..., Any], *inputs: Any, chip: str | None = None) -> S
     """Predicts the time of each Triton launch, torch operator or PyPTO launch in `fn(*inputs)`.
 
     `chip` is by default the model that is nearest to this host's NPU, or else "Ascend910B3". PyPTO's cost
-    model has a chip of its own. It computes no values, so `fn` should not look at what PyPTO's kernels write.
+    model has a chip of its own.
     """
-    return run(fn, inputs, chip, inside=True)
+    result = run(fn, inputs, chips.find(chip) if chip else None, inside=True)
+    if chip and result.kernels:
+        warnings.warn(f"PyPTO's cost model has a chip of its own, and ignores chip={chip!r}.", stacklevel=2)
+    return result
 
 
 def default_chip() -> chips.Chip:
@@ -185,32 +203,49 @@ def default_chip() -> chips.Chip:
 def run(
     fn: Callable[..., Any],
     inputs: Sequence[Any],
-    chip: str | None = None,
+    chip: chips.Chip | None = None,
     *,
     inside: bool = False,
     compiler: str = "",
+    seen: Callable[[Launch], None] = lambda launch: None,
 ) -> Simulation:
-    """With `inside`, a PyPTO result also has its graphs, C++ and trace. `compiler` replaces the back end's."""
+    """With `inside`, a PyPTO result also has its graphs, C++ and trace. `compiler` replaces the back end's.
+
+    `seen` gets each launch for the executor, also one that is then refused.
+    """
     require_launcher(fn, "The first argument")
-    target = chips.find(chip) if chip else default_chip()
-    if uses_pypto(fn) and (found := _estimates(fn, inputs, inside)):
-        return Simulation(", ".join(each.name for each in found), tuple(map(pypto.predict, found)), found)
+    target = chip or default_chip()
+    predictor = _Predictor(target, compiler or backends.active().compiler, inside, seen)
     try:
-        dry_run.call(fn, inputs, predictor := _Predictor(target, compiler or backends.active().compiler))
+        dry_run.call(fn, inputs, predictor)
     except Exception as error:
         raise explained(error) from None
-    require_launches(predictor.found, name_of(fn), "kernel and no torch operator")
-    return Simulation(name_of(fn), tuple(predictor.found))
+    require_launches(predictor.found, name_of(fn), tr("kernel and no torch operator"))
+    result = Simulation(name_of(fn), tuple(predictor.found), tuple(predictor.estimates))
+    if result.is_pypto_only:
+        return replace(result, subject=", ".join(each.name for each in result.kernels))
+    return result
 
 
 class _Predictor(dry_run.Listener):
-    def __init__(self, chip: chips.Chip, compiler: str) -> None:
-        self.chip, self.compiler = chip, compiler
-
-    def restart(self) -> None:
+    def __init__(self, chip: chips.Chip, compiler: str, inside: bool, seen: Callable[[Launch], None]) -> None:
+        self.chip, self.compiler, self.inside, self.seen = chip, compiler, inside, seen
         self.found: list[Prediction] = []
+        self.estimates: list[Estimate] = []
 
-    def launch(self, launch: Launch, reading: Callable[[Any], None]) -> None:
+    def kernel(self, call: KernelCall, reading: dry_run.Reading) -> Sequence[torch.Tensor]:
+        if not call.estimate:
+            return call.tensors
+        # A cost model follows the kernel's loops, whose bounds and offsets may come from such tensors.
+        for tensor in call.tensors:
+            if not tensor.is_floating_point() and tensor.numel() <= dry_run.LARGE:
+                reading(tensor)
+        self.estimates.append(estimate := call.estimate(self.inside))
+        self.found.append(pypto.predict(estimate))
+        return [call.tensors[position] for position in estimate.written]
+
+    def launch(self, launch: Launch, reading: dry_run.Reading) -> None:
+        self.seen(launch)
         if launch.programs:
             module = require_accepted(launch, self.chip.name, self.compiler).module
             # An autotuner's trial is predicted too, so that it is never ranked on stale values.
@@ -220,14 +255,5 @@ class _Predictor(dry_run.Listener):
     def operator(self, name: str, pointwise: bool, args: Any, kwargs: Any, result: Any) -> None:
         self.found.append(operators.predict(name, pointwise, args, kwargs, result, self.chip))
 
-    def compiled_operator(self) -> None:
-        raise Unavailable("the model cannot see into torch.compile")
-
-
-def _estimates(fn: Callable[..., Any], inputs: Sequence[Any], inside: bool) -> tuple[Estimate, ...]:
-    # PyPTO loads first, because loading it imports parts of npulab.pto in its turn.
-    importlib.import_module("pypto")
-    from npulab.pto import cost_model, remote
-
-    start = remote.run if backends.active().runs_pypto else cost_model.run
-    return start(functools.partial(fn, *copy_inputs(inputs, "cpu")), inside=inside)
+    def compiled(self) -> None:
+        raise Unavailable(tr("the model cannot see into torch.compile"))

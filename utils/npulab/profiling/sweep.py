@@ -5,11 +5,12 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from npulab.errors import KernelError
 from npulab.profiling import simulation
+from npulab.profiling.same_result import SameResult, largest_tensor
 
 MOST_TRIALS = 200
 
@@ -19,7 +20,7 @@ class Trial:
     settings: Mapping[str, Any]
     cycles: int | None
     error: KernelError | None = None
-    """Why there are no cycles. A tile that does not fit has the kind `ub-overflow`."""
+    """Why there are no cycles. A tile that does not fit has the kind `ub-overflow`, and another result `mismatch`."""
     duration_us: float | None = None
     source: str = ""
     """Where the time comes from, in words."""
@@ -32,13 +33,16 @@ class Trial:
 @dataclass(frozen=True, repr=False)
 class Trials:
     trials: tuple[Trial, ...]
+    unchecked: str = field(default="", kw_only=True)
+    """Which check of the best trial's result could not be made, if any."""
 
     @property
     def best(self) -> Trial:
         return min(self.trials, key=lambda trial: trial.cycles or math.inf)
 
     def __str__(self) -> str:
-        return "\n".join([*map(str, self.trials), f"The best, {self.best.source}: {self.best}"])
+        lines = [*map(str, self.trials), f"The best, {self.best.source}: {self.best}", self.unchecked]
+        return "\n".join(lines).strip()
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,7 +59,7 @@ def sweep(
     fn: Callable[..., Any],
     inputs: tuple[Any, ...],
     settings: Mapping[str, Iterable[Any]],
-    track: Callable[[list[Any]], Iterable[Any]] = iter,
+    track: Callable[[list[Any]], Iterable[Any]],
 ) -> Sweep:
     """Simulates every combination of the settings. `track` yields each, and may show the progress."""
     axes = {
@@ -69,15 +73,30 @@ def sweep(
     )
     if len(axes) not in (1, 2) or not 0 < total <= MOST_TRIALS:
         raise ValueError(usage)
-    for name, default in defaults(fn).items():
+    usual = defaults(fn)
+    for name, default in usual.items():
         if isinstance(default, tuple) and any(isinstance(value, int) for value in axes.get(name, ())):
             raise ValueError(f"Each value of `{name}` is a shape such as {default}. {usage}")
     combinations = track(list(itertools.product(*axes.values())))
-    trials = [attempt(fn, inputs, dict(zip(axes, values, strict=True))) for values in combinations]
-    result = Sweep(tuple(trials), axes)
+    sizes: list[int] = []
+    run = functools.partial(attempt, fn, inputs, seen=lambda launch: sizes.append(largest_tensor(launch)))
+    trials = [run(dict(zip(axes, values, strict=True))) for values in combinations]
+    start = {name: usual[name] for name in axes} if axes.keys() <= usual.keys() else None
+    judge = SameResult(fn, inputs, start, [trial.settings for trial in trials if not trial.error], sizes)
+    for at in sorted(range(len(trials)), key=lambda at: trials[at].cycles or math.inf):
+        trials[at] = judged(trials[at], judge)
+        if not trials[at].error:
+            break
+    result = Sweep(tuple(trials), axes, unchecked=judge.unchecked(trials[at].settings))
     if result.best.error:
         raise result.best.error
     return result
+
+
+def judged(trial: Trial, judge: SameResult) -> Trial:
+    """A trial that changes the result loses its time, and so cannot be the best."""
+    error = trial.error or judge.difference(trial.settings)
+    return Trial(trial.settings, None, error) if error else trial
 
 
 def defaults(fn: Callable[..., Any]) -> dict[str, Any]:
@@ -85,9 +104,9 @@ def defaults(fn: Callable[..., Any]) -> dict[str, Any]:
     return {each.name: each.default for each in parameters if each.default is not each.empty}
 
 
-def attempt(fn: Callable[..., Any], inputs: tuple[Any, ...], settings: dict[str, Any]) -> Trial:
+def attempt(fn: Callable[..., Any], inputs: tuple[Any, ...], settings: dict[str, Any], **how: Any) -> Trial:
     try:
-        result = simulation.run(functools.partial(fn, **settings), inputs)
+        result = simulation.run(functools.partial(fn, **settings), inputs, **how)
     except KernelError as error:
-        return Trial(settings, None, error)
+        return Trial(settings, None, error.with_traceback(None))  # The traceback holds tensors.
     return Trial(settings, result.cycles, None, result.duration_us, result.source)

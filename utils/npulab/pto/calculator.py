@@ -14,11 +14,13 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
-from npulab import paths, versions
+from npulab import versions
 from npulab.errors import SetupError
+from npulab.language import tr
 from npulab.pto import installation
+from npulab.system import paths
 
-NEEDS_GXX = "PyPTO's calculator needs g++. Install it with `apt install g++` or `dnf install gcc-c++`."
+NEEDS_GXX = tr("PyPTO's calculator needs g++. Install it with `apt install g++` or `dnf install gcc-c++`.")
 _LIBRARY = "libtile_fwk_calculator.so"
 # PyPTO 0.2.0's calculator clamps an infinite fp32 scalar to 3.4e38. Its code for the device does not.
 _KEEP_INFINITY = (
@@ -97,4 +99,6 @@ def _gxx(*arguments: str | os.PathLike[str]) -> None:
     done = subprocess.run(["g++", *arguments], capture_output=True, text=True, errors="replace")
     if done.returncode:
         tail = "\n".join(done.stderr.splitlines()[-15:])
-        raise SetupError(f"g++ could not build PyPTO's calculator. It ended with:\n{tail}")
+        raise SetupError(
+            tr("g++ could not build PyPTO's calculator. It ended with:\n{tail}").format(tail=tail)
+        )

@@ -1,69 +1,50 @@
-"""Runs PyPTO's cost model on each kernel that a function launches. It computes no values."""
+"""Runs PyPTO's cost model on one launch. It computes no values."""
 
-import contextlib
-import io
 import json
 import os
 import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
 import torch
 
-from npulab import cann
 from npulab.errors import SetupError
-from npulab.pto import child, estimate, graphs, headers, offline, private, verifier
+from npulab.language import tr
+from npulab.pto import estimate, graphs, headers, private, verifier
 from npulab.pto.estimate import Estimate
 from npulab.pto.kernel import Kernel
+from npulab.system import cann, paths
 
 
-def run(call: Callable[[], object], *, inside: bool) -> tuple[Estimate, ...]:
-    """An estimate for each launch in `call`. With `inside`, also its graphs, C++ and Perfetto trace."""
-    return child.run(lambda: collect(call, inside))
+def predict(kernel: Kernel, tensors: Sequence[torch.Tensor], inside: bool) -> Estimate:
+    """With `inside`, the estimate also has the kernel's graphs, C++ and Perfetto trace."""
+    if not shutil.which("g++"):
+        raise SetupError(tr("PyPTO's cost model needs g++. Install it (on Debian: `apt install g++`)."))
+    result = kernel.in_child(lambda: _estimate(kernel, tensors, inside))
+    return replace(result, sources=kernel.in_child(lambda: _sources(kernel))) if inside else result
 
 
-def save_trace(output: str, launch: Callable[[], object]) -> None:
+def save_trace(output: str, result: Estimate) -> None:
     """Writes the swimlane of one launch under `output`, as PyPTO's own simulator mode does."""
-    with contextlib.redirect_stdout(io.StringIO()):
-        (result,) = run(launch, inside=True)
     name = f"output_{datetime.now():%Y%m%d_%H%M%S_%f}_{os.getpid()}"
-    folder = Path(output, name, "CostModelSimulationOutput")
-    folder.mkdir(parents=True)
-    (folder / "merged_swimlane.json").write_bytes(result.perfetto)
-
-
-def collect(call: Callable[[], object], inside: bool) -> tuple[Estimate, ...]:
-    """The part of `run` that happens in the child."""
-    if not (gxx := shutil.which("g++")):
-        raise SetupError("PyPTO's cost model needs g++. Install it (on Debian: `apt install g++`).")
-    headers.precompile(gxx)
-    estimates = []
-
-    def engine(kernel: Kernel, tensors: Sequence[torch.Tensor]) -> offline.Results:
-        result = kernel.in_child(lambda: _estimate(kernel, tensors, inside))
-        if inside:
-            result = replace(result, sources=kernel.in_child(lambda: _sources(kernel)))
-        estimates.append(result)
-        return {}
-
-    offline.divert(engine)
-    call()
-    return tuple(estimates)
+    paths.write_whole(Path(output, name, "CostModelSimulationOutput/merged_swimlane.json"), result.perfetto)
 
 
 def _estimate(kernel: Kernel, tensors: Sequence[torch.Tensor], inside: bool) -> Estimate:
+    headers.precompile()
     recorded = private.tensor_graphs()
     output = kernel.compile("ALL_COMPLETE")
-    read, written = (sum(tensors[i].nbytes for i in used) for used in verifier.require_writes(kernel, output))
+    read, written = verifier.require_writes(kernel, output)
+    bytes_read, bytes_written = (sum(tensors[i].nbytes for i in used) for used in (read, written))
     _skip_scripts()
     private.run_cost_model(tensors)
     result = estimate.read(kernel.name, output / "CostModelSimulationOutput")
-    result = replace(result, bytes_read=read, bytes_written=written)
+    result = replace(result, bytes_read=bytes_read, bytes_written=bytes_written, written=tuple(written))
     if not inside:
         return result
     program = json.loads((output / "program.json").read_text())
@@ -88,6 +69,7 @@ def _perfetto(output: Path) -> bytes:
 
 
 def _sources(kernel: Kernel) -> tuple[str, ...]:
+    headers.precompile()
     # PyPTO generates C++ only if it finds the folder of CANN's headers, though it reads none of them.
     home = Path(tempfile.mkdtemp())
     (home / "include/pto").mkdir(parents=True)

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import pypto
 
 from npulab.errors import KernelError
-from npulab.location import Location
+from npulab.language import tr
 from npulab.pto import lines
+from npulab.usercode.location import Location
 
 
 def refuse(line: Location) -> None:
@@ -18,9 +19,11 @@ def refuse(line: Location) -> None:
         if isinstance(lines.value(name), int | float | pypto.SymbolicScalar):
             raise KernelError(
                 "unsupported",
-                f"`{name}` does not change from one iteration of a pypto.loop to the next. The body is "
-                f"recorded once, so Python runs this line once.\n{Location(line.file, update).quote()}\n"
-                "Compute the value from the loop's index, as in `offset = index * 8`.",
+                tr(
+                    "`{name}` does not change from one iteration of a pypto.loop to the next. The body is recorded "
+                    "once, so Python runs this line once.\n{quote}\nCompute the value from the loop's index, as in "
+                    "`offset = index * 8`."
+                ).format(name=name, quote=Location(line.file, update).quote()),
             )
 
 

@@ -6,27 +6,34 @@ import re
 from pathlib import Path
 
 from npulab.errors import KernelError
-from npulab.location import Location, is_library
+from npulab.language import join, listed, tr
 from npulab.pto import child, lines, operands, private
 from npulab.pto.recording import Recording, Tile
+from npulab.usercode.location import Location, is_library
 
 _ADVICE = {
-    "tile shape not set": "Call `pypto.set_vec_tile_shapes(...)` before it, with one size for each axis.",
-    "Invalid tile values": "Call `pypto.set_cube_tile_shapes([m, m], [k, k], [n, n])` before a matmul.",
-    "32Byte align": "Make the tile's last size a multiple of 32 bytes: 8 fp32 elements, or 16 fp16.",
-    "cycle detected": "One loop body cannot both view a tensor and assemble into it. Use a second tensor.",
-    "mix assemble and common": "One loop body cannot both compute a tensor and assemble into it. Declare a "
-    "second one with `pypto.tensor(shape, dtype)`, and assemble all of its parts.",
-    "Cannot convert symbols to int": f"A slice must have a fixed length. {operands.STATIC_SHAPE}",
-    "bad_alloc": "A tensor in the kernel is too large for the memory of this machine.",
-    "datatype is not supported": "Convert the operands with `pypto.cast` first.",
-    "Not concrete value": "A loop index has no value until the kernel runs. Use `a.min(b)` for `min(a, b)`, "
-    "and `pypto.cond(test)` in an `if`.",
-    "does not take these arguments": "A number must usually be a float: write `0.0` for `0`.",
-    "not all tensors are contiguous": "PyPTO has no strides. Pass `tensor.contiguous()`.",
+    "tile shape not set": tr("Call `pypto.set_vec_tile_shapes(...)` before it, with one size for each axis."),
+    "Invalid tile values": tr("Call `pypto.set_cube_tile_shapes([m, m], [k, k], [n, n])` before a matmul."),
+    "32Byte align": tr("Make the tile's last size a multiple of 32 bytes: 8 fp32 elements, or 16 fp16."),
+    "cycle detected": tr(
+        "One loop body cannot both view a tensor and assemble into it. Use a second tensor."
+    ),
+    "mix assemble and common": tr(
+        "One loop body cannot both compute a tensor and assemble into it. Declare a second one with "
+        "`pypto.tensor(shape, dtype)`, and assemble all of its parts."
+    ),
+    "Cannot convert symbols to int": tr("A slice must have a fixed length.") + " " + operands.STATIC_SHAPE,
+    "bad_alloc": tr("A tensor in the kernel is too large for the memory of this machine."),
+    "datatype is not supported": tr("Convert the operands with `pypto.cast` first."),
+    "Not concrete value": tr(
+        "A loop index has no value until the kernel runs. Use `a.min(b)` for `min(a, b)`, and `pypto.cond(test)` in "
+        "an `if`."
+    ),
+    "does not take these arguments": tr("A number must usually be a float: write `0.0` for `0`."),
+    "not all tensors are contiguous": tr("PyPTO has no strides. Pass `tensor.contiguous()`."),
 }
 _CLASHES = {"mix assemble and common": "computed", "cycle detected": "read"}
-_MEMORIES = {"UB": "the Unified Buffer"}
+_MEMORIES = {"UB": tr("the Unified Buffer")}
 
 
 class Log:
@@ -76,27 +83,30 @@ def failure(text: str, log: list[str], kernel: Location, recording: Recording) -
         wrong = [tile for tile in recording.tiles if len(tile.shape) == int(ranks[1])]
         return KernelError(
             "compile",
-            f"The tile shape has rank {ranks[1]}, and is used on a tensor of rank {ranks[2]}.\n"
-            f"{(wrong[-1].line if wrong else kernel).quote()}\n"
-            "Give `set_vec_tile_shapes` one size for each axis of the tensor.",
+            tr(
+                "The tile shape has rank {tile}, and is used on a tensor of rank {tensor}.\n{quote}\nGive "
+                "`set_vec_tile_shapes` one size for each axis of the tensor."
+            ).format(tile=ranks[1], tensor=ranks[2], quote=(wrong[-1].line if wrong else kernel).quote()),
         )
     if operation := re.search(r"(\w+)OpError", text):
         return _failed_operation(operation[1], text, kernel)
     if "FB100E" in text:
         return KernelError(
             "undefined-lanes",
-            f"The kernel reads a tensor that nothing has written yet.\n{kernel.quote()}\n"
-            "`pypto.Tensor(...)` only declares one. Give it a first value inside a pypto.loop, with "
-            "`pypto.full` or under `pypto.is_loop_begin`.",
+            tr(
+                "The kernel reads a tensor that nothing has written yet.\n{quote}\n`pypto.Tensor(...)` only "
+                "declares one. Give it a first value inside a pypto.loop, with `pypto.full` or under "
+                "`pypto.is_loop_begin`."
+            ).format(quote=kernel.quote()),
         )
     return _refusal(_plain(log[0] if log and "Run pass failed" in text else text), kernel, recording)
 
 
 def crash(death: child.Crashed, kernel: Location, recording: Recording) -> KernelError:
     if line := recording.outside_loops:
-        advice = "The likely cause is this operation, which is in no pypto.loop. Move it into one."
-        return KernelError("compile", f"{death}\n{advice}\n{line.quote()}")
-    return KernelError("compile", f"{death}\n{kernel.quote()}")
+        advice = tr("The likely cause is this operation, which is in no pypto.loop. Move it into one.")
+        return KernelError("compile", join("\n", [death, advice, line.quote()]))
+    return KernelError("compile", join("\n", [death, kernel.quote()]))
 
 
 def _plain(text: str) -> str:
@@ -104,7 +114,7 @@ def _plain(text: str) -> str:
     text = re.split(r", func \w+, file |\n\S+\.so\(|\nException raised from", text)[0]
     text = re.sub(r"(?m)^(Errcode: \w+!|location: .*|<\d.*)$|/\*.*?\*/", "", text)
     text = re.sub(r"(?s)\(\): incompatible function arguments.*", " does not take these arguments.", text)
-    return " ".join(text.split())[:400] or "it gave no reason"
+    return " ".join(text.split())[:400] or tr("it gave no reason")
 
 
 def _refusal(text: str, line: Location, recording: Recording | None) -> KernelError:
@@ -112,8 +122,9 @@ def _refusal(text: str, line: Location, recording: Recording | None) -> KernelEr
     for sign, clash in _CLASHES.items():
         if recording and sign in text:
             line = recording.assembled_over.get(clash, line)
-    advice = "".join(f"\n{advice}" for sign, advice in _ADVICE.items() if sign in text)
-    return KernelError("compile", f"PyPTO could not compile the kernel: {text}\n{line.quote()}{advice}")
+    problem = tr("PyPTO could not compile the kernel: {reason}").format(reason=text)
+    advice = (advice for sign, advice in _ADVICE.items() if sign in text)
+    return KernelError("compile", join("\n", [problem, line.quote(), *advice]))
 
 
 def _overflow(needed: int, memory: str, available: int, kernel: Location, tiles: list[Tile]) -> KernelError:
@@ -121,9 +132,15 @@ def _overflow(needed: int, memory: str, available: int, kernel: Location, tiles:
     largest = max((tile for tile in tiles if tile.unit == unit), key=_area, default=None)
     return KernelError(
         "ub-overflow",
-        f"One step on one tile needs at least {needed:,} bytes of {_MEMORIES.get(memory, memory)}, "
-        f"which has {available:,}.\n{(largest.line if largest else kernel).quote()}\n"
-        "Choose a smaller tile: all the tiles that a step uses must fit at once. Views may stay large.",
+        tr(
+            "One step on one tile needs at least {needed:,} bytes of {memory}, which has {available:,}.\n{quote}\n"
+            "Choose a smaller tile: all the tiles that a step uses must fit at once. Views may stay large."
+        ).format(
+            needed=needed,
+            memory=_MEMORIES.get(memory, memory),
+            available=available,
+            quote=(largest.line if largest else kernel).quote(),
+        ),
     )
 
 
@@ -138,21 +155,27 @@ def _failed_operation(operation: str, text: str, kernel: Location) -> KernelErro
     result, inputs, reason = summary.groups() if summary else ("", "", _plain(text))
     if re.search(r"setStorage|storage offset|out of bounds|sizes=\[[^]]*-", reason):
         valid = _valid_shapes(f"{result} {inputs}")
-        detail = f"`{operation.lower()}` reaches outside its tensor"
+        detail = tr("`{operation}` reaches outside its tensor").format(operation=operation.lower())
         if operation in ("VIEW", "ASSEMBLE") and len(valid) == 2:
             part, whole = valid if operation == "VIEW" else valid[::-1]
-            detail += f": a piece of {part} does not fit into {whole} at one of its offsets"
+            detail += tr(": a piece of {part} does not fit into {whole} at one of its offsets").format(
+                part=part, whole=whole
+            )
         return KernelError(
             "out-of-bounds",
-            f"{detail}.\n{line.quote()}\n"
-            "Offsets count elements, from 0. At a ragged edge, `valid_shape` must cover only what exists.",
+            tr(
+                "{detail}.\n{quote}\nOffsets count elements, from 0. At a ragged edge, `valid_shape` must cover "
+                "only what exists."
+            ).format(detail=detail, quote=line.quote()),
         )
-    shapes = " and ".join(_valid_shapes(inputs))
+    shapes = listed(_valid_shapes(inputs))
     return KernelError(
         "unsupported",
-        f"PyPTO's verifier could not evaluate `{operation.lower()}`"
-        + (f" on operands whose valid shapes are {shapes}" if shapes else "")
-        + f": {reason}\n{line.quote()}",
+        tr("PyPTO's verifier could not evaluate `{operation}`").format(operation=operation.lower())
+        + (tr(" on operands whose valid shapes are {shapes}").format(shapes=shapes) if shapes else "")
+        + tr(": ")
+        + f"{reason}\n"
+        + line.quote(),
     )
 
 

@@ -41,6 +41,8 @@ class Estimate:
     bytes_read: int = 0
     """The size of the tensors that it reads."""
     bytes_written: int = 0
+    written: tuple[int, ...] = ()
+    """The positions of the tensors that it writes."""
 
     @property
     def tasks(self) -> int:

@@ -2,12 +2,13 @@
 
 import os
 import platform
+import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from npulab import paths
+from npulab.system import paths
 
 _HEADERS = ("stdint.h", "atomic", "vector")
 """Each file of control flow that PyPTO generates starts with the first, and includes the others."""
@@ -20,8 +21,9 @@ _FLAGS = (
 """PyPTO's own. With other flags, g++ ignores our file and reads the headers as usual."""
 
 
-def precompile(gxx: str) -> None:
+def precompile() -> None:
     """Makes every g++ that this process starts find them precompiled. Call it only in a child."""
+    gxx = shutil.which("g++") or "g++"
     folder = paths.cache("headers", str(Path(gxx).stat().st_mtime_ns))
     target = folder / f"{_HEADERS[0]}.gch"
     if not target.exists():

@@ -4,16 +4,19 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from json import JSONDecodeError
 from pathlib import Path
+from subprocess import SubprocessError
 from typing import Any, TypeVar
 
 import pypto
 import torch
 
 from npulab.errors import Explained, KernelError
-from npulab.location import Location
+from npulab.language import tr
 from npulab.pto import child, diagnose, private
 from npulab.pto.recording import Recording
+from npulab.usercode.location import Location
 
 T = TypeVar("T")
 
@@ -34,7 +37,7 @@ class Kernel:
     recording: Recording
     options: dict[str, Any]
     recorder: Any
-    arguments: tuple[private.Tensor, ...]
+    storages: tuple[Any, ...]
     """PyPTO's recorder refers to these without keeping them alive."""
 
     def in_child(self, work: Callable[[], T]) -> T:
@@ -46,6 +49,9 @@ class Kernel:
             raise diagnose.crash(death, self.line, self.recording) from None
         except Explained:
             raise
+        except (OSError, MemoryError, KeyError, JSONDecodeError, SubprocessError) as error:
+            # PyPTO raises none of these for a kernel. They come from the machine, or from reading its files.
+            raise child.gap(tr("failed with {error!r}").format(error=error)) from None
         except Exception as error:
             raise diagnose.failure(str(error), log.errors(), self.line, self.recording) from None
 
@@ -60,22 +66,29 @@ class Kernel:
     def require_fitting(self, tensors: Sequence[torch.Tensor], launch: Location) -> None:
         """PyPTO takes the caller's memory on trust, and would read past its end or as another dtype."""
         if len(tensors) != len(self.parameters):
-            count = f"takes {len(self.parameters)} tensors, and the launch gives {len(tensors)}"
-            raise KernelError("compile", f"`{self.name}` {count}.\n{launch.quote()}")
+            text = tr("`{kernel}` takes {count} tensors, and the launch gives {given}.")
+            text = text.format(kernel=self.name, count=len(self.parameters), given=len(tensors))
+            raise KernelError("compile", text + "\n" + launch.quote())
         for parameter, tensor in zip(self.parameters, tensors, strict=True):
             if problem := _misfit(parameter, tensor):
-                raise KernelError(
-                    "compile", f"`{parameter.name}` of `{self.name}` {problem}.\n{launch.quote()}"
-                )
+                text = tr("`{parameter}` of `{kernel}` {problem}.")
+                text = text.format(parameter=parameter.name, kernel=self.name, problem=problem)
+                raise KernelError("compile", text + "\n" + launch.quote())
 
 
 def _misfit(parameter: Parameter, tensor: torch.Tensor) -> str | None:
     if tensor.dim() == 0 or tensor.numel() == 0:
-        return f"gets a tensor of shape {list(tensor.shape)}; PyPTO needs at least one axis and one element"
+        return tr("gets a tensor of shape {shape}; PyPTO needs at least one axis and one element").format(
+            shape=list(tensor.shape)
+        )
     if private.dtype_of(tensor) != parameter.dtype:
-        return f"is declared as {parameter.dtype.name}, and gets a {tensor.dtype} tensor"
+        return tr("is declared as {dtype}, and gets a {tensor_dtype} tensor").format(
+            dtype=parameter.dtype.name, tensor_dtype=tensor.dtype
+        )
     sizes = zip(parameter.shape, tensor.shape, strict=False)
     if len(parameter.shape) != tensor.dim() or any(declared not in (-1, size) for declared, size in sizes):
         declared = ", ".join("DYNAMIC" if size == -1 else str(size) for size in parameter.shape)
-        return f"is declared with shape [{declared}], and gets a tensor of shape {list(tensor.shape)}"
+        return tr("is declared with shape [{declared}], and gets a tensor of shape {shape}").format(
+            declared=declared, shape=list(tensor.shape)
+        )
     return None

@@ -5,8 +5,8 @@ import traceback
 from collections.abc import Iterable
 from types import FrameType
 
-from npulab.location import Location, is_library
 from npulab.pto import private
+from npulab.usercode.location import Location, is_library
 
 
 def current() -> Location:

@@ -5,25 +5,30 @@ leave the function open, and end it in a child at each launch. This process only
 """
 
 import functools
+import io
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import pypto
 import torch
 
-from npulab import isolate
+from npulab.capture import kernels
 from npulab.errors import KernelError
-from npulab.location import Location
-from npulab.pto import child, diagnose, lines, private, rehearsal, runs, verifier
+from npulab.language import tr
+from npulab.pto import child, cost_model, diagnose, hooks, language, lines, private, rehearsal, verifier
 from npulab.pto.kernel import Kernel, Parameter
-from npulab.pto.recording import Recording
-from npulab.tracing import untraced
+from npulab.pto.portable import Block, missing_block, this_block
+from npulab.pto.recording import Recording, watch
+from npulab.pytorch.tracing import untraced
+from npulab.system import isolate
+from npulab.usercode.location import Location
 
-Results = dict[int, bytes]
-"""The new contents of each argument that a kernel wrote, by position."""
+T = TypeVar("T")
+Engine = Callable[[Kernel, Sequence[torch.Tensor]], T]
+"""The verifier, or the cost model."""
 
 
 @dataclass
@@ -32,40 +37,55 @@ class _State:
     inside: bool = False
     kernel: Kernel | None = None
     """The last function recorded, which a launch runs."""
-    engine: Callable[[Kernel, Sequence[torch.Tensor]], Results] = verifier.evaluate
-    save_trace: Callable[[Callable[[], object]], None] = lambda launch: None
-    adapted: bool = False
+    block: Block = field(default_factory=missing_block)
+    """Its source, if the launch may be repeated after PyPTO has forgotten the recording."""
+    spares: Sequence[torch.Tensor] = ()
+    """In a child, the first values of the temporaries of the next function."""
+    trace_folder: str = "output"
 
 
 _state = _State()
 
 
-def adapt(save_trace: Callable[[Callable[[], object]], None] | None = None) -> None:
-    _state.save_trace = save_trace or _state.save_trace
-    if not _state.adapted:
-        private.hook_launches(_function, _run_once, _call_jit)
-        private.hook_recording(lambda: _state.recording)
-        private.remove_device(lambda *tensors: _run_once(None, *tensors))
-        _state.adapted = True
+@functools.cache
+def adapt(trace_folder: str = "output") -> None:
+    _state.trace_folder = trace_folder
+    private.take_over(_function, _run_once, _call_jit)
+    watch(lambda: _state.recording)
 
 
-def divert(engine: Callable[[Kernel, Sequence[torch.Tensor]], Results]) -> None:
-    """From now on hand each launch to `engine`. Call it only in a child."""
-    _state.engine = engine
+def compile_last() -> None:
+    """Raises if the last function recorded does not compile."""
+    kernel = _last(lines.current())
+    kernel.in_child(lambda: kernel.compile("EXECUTE_GRAPH"))
 
 
 @contextmanager
 def _function(_original: object, name: str, *args: Any) -> Iterator[Any]:
     line = lines.current()
     if _state.inside:
-        raise KernelError("compile", f"One PyPTO function cannot start inside another.\n{line.quote()}")
-    arguments = tuple(arg for arg in args if isinstance(arg, pypto.Tensor))
-    _state.kernel = None
-    with rehearsal.survived(line), _own_settings() as recording:
+        raise KernelError(
+            "compile",
+            tr("One PyPTO function cannot start inside another.\n{quote}").format(quote=line.quote()),
+        )
+    arguments = (
+        *(arg for arg in args if isinstance(arg, pypto.Tensor)),
+        *map(pypto.from_torch, _state.spares),
+    )
+    _state.kernel, _state.block = None, this_block() if language.is_block_watched() else missing_block()
+    with language.reporting_failure(name), _recorded(name, arguments, line) as recorder:
+        yield recorder
+
+
+@contextmanager
+def _recorded(name: str, arguments: Sequence[private.Tensor], line: Location) -> Iterator[Any]:
+    rehearsal.require_survival(line)
+    with _own_settings() as recording:
         try:
             recorder = private.begin_function(name, arguments, line)
             parameters = tuple(Parameter(t.name, t.dtype, private.declared_shape(t)) for t in arguments)
             recording.declare(arguments)
+            recording.spares = list(arguments[len(arguments) - len(_state.spares) :])
             yield recorder
         except BaseException as error:
             explained = (
@@ -76,7 +96,9 @@ def _function(_original: object, name: str, *args: Any) -> Iterator[Any]:
             raise explained from None
         options = private.compiler_options()
     _require_whole_loops(recording, line)
-    _state.kernel = Kernel(name, line, parameters, recording, options, recorder, arguments)
+    _state.kernel = Kernel(
+        name, line, parameters, recording, options, recorder, private.storages_of(arguments)
+    )
 
 
 @contextmanager
@@ -96,76 +118,128 @@ def _require_whole_loops(recording: Recording, function: Location) -> None:
     if recording.left_early:
         raise KernelError(
             "compile",
-            f"`break` and `return` cannot leave a pypto.loop.\n{recording.left_early.quote()}\n"
-            "Shorten its range, or put the body under `if pypto.cond(...)`.",
+            tr(
+                "`break` and `return` cannot leave a pypto.loop.\n{quote}\nShorten its range, or put the body under "
+                "`if pypto.cond(...)`."
+            ).format(quote=recording.left_early.quote()),
         )
     if not recording.loops:
         raise KernelError(
             "unwritten-output",
-            "This function has no pypto.loop, and PyPTO runs only what is inside one.\n"
-            f"{function.quote()}\nPut the body inside `for _ in pypto.loop(1):`.",
+            tr(
+                "This function has no pypto.loop, and PyPTO runs only what is inside one.\n{quote}\nPut the body "
+                "inside `for _ in pypto.loop(1):`."
+            ).format(quote=function.quote()),
         )
+
+
+def _last(line: Location) -> Kernel:
+    if _state.kernel is None:
+        raise KernelError(
+            "no-kernel",
+            tr("No `with pypto.function(...)` block has ended before this launch.\n{quote}").format(
+                quote=line.quote()
+            ),
+        )
+    return _state.kernel
 
 
 @untraced
 def _run_once(_original: object, *arguments: Any) -> None:
     line = lines.current()
-    tensors = [tensor for tensor in map(private.source_of, arguments) if tensor is not None]
-    if len(tensors) != len(arguments):
-        raise KernelError("compile", f"Each argument must come from `pypto.from_torch`.\n{line.quote()}")
-    if _state.kernel is None:
-        raise KernelError(
-            "no-kernel", f"No `with pypto.function(...)` block has ended before this launch.\n{line.quote()}"
+    with language.reporting_failure("pypto.function"):
+        tensors = [tensor for tensor in map(hooks.source_of, arguments) if tensor is not None]
+        if len(tensors) != len(arguments):
+            raise KernelError(
+                "compile",
+                tr("Each argument must come from `pypto.from_torch`.\n{quote}").format(quote=line.quote()),
+            )
+        kernel, block = _last(line), _state.block
+
+    def run(engine: Engine[T], on_host: Sequence[torch.Tensor], spares: Sequence[torch.Tensor]) -> T:
+        def record_again() -> T:
+            _state.spares = spares
+            block()
+            return _run_last(engine, on_host, line)
+
+        return (
+            _run_last(engine, on_host, line)
+            if kernel is _state.kernel and not spares
+            else child.run(record_again)
         )
-    runs.dispatch(functools.partial(_run_function, _state.kernel, tensors, line), tensors)
 
-
-def _run_function(kernel: Kernel, tensors: Sequence[torch.Tensor], line: Location) -> None:
-    with torch._C.DisableTorchFunction():
-        results = _launch(kernel, [tensor.detach().cpu() for tensor in tensors], line)
-        _deliver(kernel.name, tensors, results)
+    _launch(kernel.name, run, *tensors)
 
 
 @untraced
 def _call_jit(_original: object, kernel: private.Jit, *args: Any, **kwargs: Any) -> None:
-    tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
-    runs.dispatch(functools.partial(_run_jit, kernel, args, kwargs, lines.current()), tensors)
+    line = lines.current()
+    # Only their places are kept, so that a launch which waits does not keep the caller's tensors.
+    others = {place: arg for place, arg in enumerate(args) if not isinstance(arg, torch.Tensor)}
 
+    def trace_and_run(
+        engine: Engine[T], on_host: Sequence[torch.Tensor], spares: Sequence[torch.Tensor]
+    ) -> T:
+        _state.spares = spares
+        given: list[Any] = list(on_host)
+        for place, other in others.items():
+            given.insert(place, other)
+        with pypto.options("jit_scope"):
+            try:
+                private.trace_jit(kernel, given, kwargs)
+            except Exception as error:
+                raise diagnose.while_recording(error, line) from None
+            return _run_last(engine, on_host, line)
 
-def _run_jit(kernel: private.Jit, args: Sequence[Any], kwargs: dict[str, Any], line: Location) -> None:
-    with torch._C.DisableTorchFunction():
-        tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
-        if not all(tensor.is_contiguous() for tensor in tensors):
-            raise diagnose.while_recording(RuntimeError("not all tensors are contiguous"), line)
-        # A forked child cannot use the GPU.
-        on_host = [arg.detach().cpu() if isinstance(arg, torch.Tensor) else arg for arg in args]
-        work = functools.partial(_trace_and_launch, kernel, on_host, kwargs, line)
+    def run(*how: Any) -> Any:
         # Even recording can crash.
-        results = work() if isolate.in_child() else child.run(work)
-        _deliver(kernel.__name__, tensors, results)
-        # A program that was written for an NPU, and asks for the simulator, goes on to read its trace.
-        if private.asks_for_simulator(kernel) and hasattr(torch, "npu") and not isolate.in_child():
-            _state.save_trace(work)
+        return child.run(lambda: trace_and_run(*how))
+
+    # A program that was written for an NPU, and asks for the simulator, goes on to read its trace.
+    saves_trace = private.asks_for_simulator(kernel) and hasattr(torch, "npu") and not isolate.in_child()
+    tensors = (arg for arg in args if isinstance(arg, torch.Tensor))
+    _launch(kernel.__name__, run, *tensors, saves_trace=saves_trace)
 
 
-def _trace_and_launch(
-    kernel: private.Jit, args: list[Any], kwargs: dict[str, Any], line: Location
-) -> Results:
-    with pypto.options("jit_scope"):
-        try:
-            private.trace_jit(kernel, args, kwargs)
-        except Exception as error:
-            raise diagnose.while_recording(error, line) from None
-        assert _state.kernel is not None
-        return _launch(_state.kernel, [arg for arg in args if isinstance(arg, torch.Tensor)], line)
+def _run_last(engine: Engine[T], tensors: Sequence[torch.Tensor], line: Location) -> T:
+    kernel = _last(line)
+    kernel.require_fitting(tensors := [*tensors, *_state.spares], line)
+    return engine(kernel, tensors)
 
 
-def _launch(kernel: Kernel, tensors: Sequence[torch.Tensor], line: Location) -> Results:
-    kernel.require_fitting(tensors, line)
-    return _state.engine(kernel, tensors)
+def _launch(name: str, run: Callable[..., Any], *tensors: torch.Tensor, saves_trace: bool = False) -> None:
+    def with_engine(engine: Engine[T], spares: Sequence[torch.Tensor] = ()) -> T:
+        with torch._C.DisableTorchFunction():
+            if not all(tensor.is_contiguous() for tensor in tensors):
+                raise diagnose.while_recording(
+                    RuntimeError("not all tensors are contiguous"), lines.current()
+                )
+            # A forked child cannot use the GPU.
+            return run(engine, [tensor.detach().cpu() for tensor in tensors], spares)
 
+    def estimate(inside: bool) -> Any:
+        return with_engine(functools.partial(cost_model.predict, inside=inside))
 
-def _deliver(name: str, tensors: Sequence[torch.Tensor], results: Results) -> None:
-    for position, data in results.items():
-        runs.as_bytes(tensors[position].data).copy_(torch.frombuffer(bytearray(data), dtype=torch.uint8))
-    runs.record(name, tensors, results)
+    def evaluate() -> None:
+        results, call.suspects, _ = values = with_engine(verifier.evaluate)
+        if kernels.is_watched():
+            with redirect_stdout(io.StringIO()):
+                verifier.require_defined(values, functools.partial(with_engine, verifier.evaluate))
+        with torch._C.DisableTorchFunction():
+            for position, data in results.items():
+                memory = tensors[position].data.view(-1).view(torch.uint8)
+                memory.copy_(torch.frombuffer(bytearray(data), dtype=torch.uint8))
+        call.written = [tensors[position] for position in sorted(results)]
+        if saves_trace:
+            with redirect_stdout(io.StringIO()):
+                cost_model.save_trace(_state.trace_folder, estimate(True))
+
+    call = kernels.KernelCall(
+        name,
+        language.PYPTO,
+        tensors,
+        lambda: functools.partial(_launch, name, run, *tensors),
+        emulated=language.VERIFIER,
+        estimate=estimate,
+    )
+    language.dispatch(call, evaluate)

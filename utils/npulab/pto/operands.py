@@ -13,10 +13,11 @@ import pypto
 import torch
 
 from npulab.errors import KernelError
-from npulab.location import Location
+from npulab.language import tr
 from npulab.pto import lines, private
+from npulab.usercode.location import Location
 
-STATIC_SHAPE = (
+STATIC_SHAPE = tr(
     "Give the largest size as a plain integer, and put the symbolic size in `valid_shape`, as in "
     "`pypto.view(x, [8, 16], [row, 0], valid_shape=[(rows - row).min(8), 16])`."
 )
@@ -35,26 +36,31 @@ def explain(error: BaseException, line: Location) -> KernelError | None:
         if name in ("min", "max") and any(isinstance(value, pypto.Tensor) for value in values):
             return KernelError(
                 "compile",
-                f"`pypto.{name}` is for symbolic scalars, such as a loop index, and gets a tensor.\n"
-                f"{line.quote()}\nWrite `pypto.{name}imum(a, b)` to compare element by element, or "
-                f"`pypto.a{name}(a, axis)` to reduce along an axis.",
+                tr(
+                    "`pypto.{name}` is for symbolic scalars, such as a loop index, and gets a tensor.\n{quote}\n"
+                    "Write `pypto.{name}imum(a, b)` to compare element by element, or `pypto.a{name}(a, axis)` to "
+                    "reduce along an axis."
+                ).format(name=name, quote=line.quote()),
             )
         shape = frame.f_locals.get({"view": "shape", "full": "size"}.get(name, ""))
         if any(map(private.is_symbolic, _flatten(shape))):
             return KernelError(
                 "compile",
-                f"The shape given to `pypto.{name}` has a symbolic size, and a shape must be known when the "
-                f"kernel is compiled.\n{line.quote()}\n{STATIC_SHAPE}",
+                tr(
+                    "The shape given to `pypto.{name}` has a symbolic size, and a shape must be known when the "
+                    "kernel is compiled.\n{quote}\n{static_shape}"
+                ).format(name=name, quote=line.quote(), static_shape=STATIC_SHAPE),
             )
     called = re.match(r"(\w+)\(\)", str(error))
     refused = called if called and f"torch.{called[1]}(" in line.text else _TORCH_REFUSES.search(str(error))
     if isinstance(error, TypeError) and refused:
         name = refused[1] or ""
-        instead = f"`pypto.{name}`" if hasattr(pypto, name) else "PyPTO's own operations and tensors"
+        instead = f"`pypto.{name}`" if hasattr(pypto, name) else tr("PyPTO's own operations and tensors")
         return KernelError(
             "compile",
-            f"This line calls torch, which cannot use PyPTO's tensors.\n{line.quote()}\n"
-            f"Inside a kernel, use {instead}.",
+            tr(
+                "This line calls torch, which cannot use PyPTO's tensors.\n{quote}\nInside a kernel, use {instead}."
+            ).format(quote=line.quote(), instead=instead),
         )
     return None
 
@@ -70,9 +76,11 @@ def _torch_tensor(tensor: torch.Tensor, error: BaseException, line: Location) ->
             break
     return KernelError(
         "compile",
-        f"{f'`{names[0]}`' if names else 'An operand'} is a torch tensor, and this line needs a PyPTO tensor.\n"
-        f"{line.quote()}\nInside a kernel, use its arguments: the parameters of a `frontend.jit` kernel, or "
-        "the results of `pypto.from_torch` that are listed in `pypto.function(...)`.",
+        tr(
+            "{value} is a torch tensor, and this line needs a PyPTO tensor.\n{quote}\nInside a kernel, use its "
+            "arguments: the parameters of a `frontend.jit` kernel, or the results of `pypto.from_torch` that are "
+            "listed in `pypto.function(...)`."
+        ).format(value=f"`{names[0]}`" if names else tr("An operand"), quote=line.quote()),
     )
 
 

@@ -1,88 +1,46 @@
-"""Every private Python name of PyPTO that we touch. `startup` checks the version before this module loads."""
+"""Every private Python name of PyPTO that we touch. It is loaded only with our own PyPTO, never with a device's."""
 
 import ctypes
-import functools
-import logging
 import os
 import re
 import sys
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from types import FrameType
-from typing import Any, Protocol
+from typing import Any
 
 import pypto
 import torch
 from pypto import pypto_impl
 from pypto.frontend.parser import diagnostics, entry, parser
 
-from npulab.errors import KernelError
-from npulab.location import Location
-from npulab.pto import native
+from npulab.pto import hooks, native
+from npulab.usercode.location import Location
 
 Tensor = Any
 Jit = Any
 
 _Jit = entry.JitCallableWrapper
-_SOURCE = "_npulab_source"
 _recorders: list[Any] = []
-_declared: "weakref.WeakValueDictionary[int, Tensor]" = weakref.WeakValueDictionary()
 
 
 # Taking over PyPTO's entry points.
 
 
-def _wrap(name: str, hook: Callable[..., Any], *owners: Any) -> None:
-    """Make `owner.name(...)` call `hook(original, ...)`."""
-    original = getattr(owners[0], name)
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
-        try:
-            return hook(original, *args, **kwargs)
-        except KernelError as error:
-            raise error.with_traceback(None) from None
-
-    for owner in owners:
-        setattr(owner, name, wrapper)
-
-
-def hook_launches(
-    function: Callable[..., Any], run_once: Callable[..., Any], jit: Callable[..., Any]
-) -> None:
+def take_over(function: Callable[..., Any], run_once: Callable[..., Any], jit: Callable[..., Any]) -> None:
     """Hook `pypto.function` and the two ways to launch. Each hook gets the original as its first argument."""
-    _wrap("function", function, pypto._controller, pypto)
-    _wrap("_device_run_once_data_from_host", run_once, pypto.runtime)
-    _wrap("__call__", jit, _Jit)
-    _wrap("from_torch", _from_torch, pypto.converter, pypto)
-    _wrap("__init__", _note_declaration, pypto.Tensor)
-    # Its logging.error(...) would give the root logger a handler, and repeats the exception anyway.
-    pypto._controller.logging = logging.Logger("pypto", logging.CRITICAL)
-
-
-def _from_torch(original: Callable[..., Tensor], tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    with torch._C.DisableTorchFunction():
-        converted = original(tensor, *args, **kwargs)
-    # PyPTO keeps only the address.
-    setattr(converted, _SOURCE, tensor)
-    return converted
-
-
-def source_of(tensor: Tensor) -> torch.Tensor | None:
-    """The torch tensor that `pypto.from_torch` was given."""
-    return getattr(tensor, _SOURCE, None)
-
-
-def remove_device(run_once: Callable[..., None]) -> None:
-    """Turn off all that would reach for a device, or compile in this process."""
+    hooks.wrap("function", function, pypto._controller, pypto)
+    hooks.wrap("_device_run_once_data_from_host", run_once, pypto.runtime)
+    hooks.wrap("__call__", jit, _Jit)
+    hooks.install()
+    pypto.converter.from_torch = pypto.from_torch
+    # The rest turns off all that would reach for a device, or compile in this process.
     for name in ("_device_init", "_device_fini", "_device_synchronize"):
         setattr(pypto.runtime, name, lambda: None)
     for owner in (pypto, pypto.cost_model):
-        owner._cost_model_run_once_data_from_host = lambda inputs, outputs: run_once(*inputs, *outputs)
-    _wrap("_set_run_mode", _note_run_mode, _Jit)
+        owner._cost_model_run_once_data_from_host = lambda inputs, outputs: run_once(None, *inputs, *outputs)
+    hooks.wrap("_set_run_mode", _note_run_mode, _Jit)
     # With verification on, this would overwrite the inputs with zeros.
     _Jit._setup_verify_data = staticmethod(lambda tensors: None)
     # It prints each error by opening the source file, and a notebook's cell has none.
@@ -99,49 +57,15 @@ def asks_for_simulator(kernel: Jit) -> bool:
     return getattr(kernel, "_npulab_simulated", False)
 
 
-class Watcher(Protocol):
-    """Hears what a kernel's body does while PyPTO records it."""
-
-    def made(self, tensor: Tensor) -> None: ...
-    def aliased(self, tensor: Tensor) -> None: ...
-    def used(self, tensor: Tensor) -> None: ...
-    def moving(self, source: Tensor, target: Tensor) -> None: ...
-    def assembling(self, target: Tensor) -> None: ...
-    def assigning(self, name: str, old: object, new: object) -> None: ...
-    def tiled(self, unit: str, shape: Sequence[Any]) -> None: ...
-    def iteration(self, begin: Any, end: Any, step: Any) -> AbstractContextManager[None]: ...
-
-
-def hook_recording(watcher: Callable[[], Watcher]) -> None:
-    def before(name: str, tell: Callable[..., None], *owners: Any) -> None:
-        def hook(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            tell(*args, **kwargs)
-            return original(*args, **kwargs)
-
-        _wrap(name, hook, *owners)
-
-    def from_base(original: Callable[..., Tensor], base: Any) -> Tensor:
-        watcher().made(tensor := original(base))
-        return tensor
-
-    def assemble(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        watcher().assembling(args[-1])
-        # PyPTO leaves this one operation without a line for its errors.
-        pypto._utils.set_source_location(level=2)
-        original(*args, **kwargs)
-        pypto._utils.clear_source_location()
-
-    def reshape(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-        pypto._utils.set_source_location(level=2)
-        tensor = original(*args, **kwargs)
-        pypto._utils.clear_source_location()
-        if kwargs.get("inplace"):
-            watcher().aliased(tensor)
-        return tensor
+def watch_statements(
+    assigning: Callable[[str, object, object], None],
+    iteration: Callable[[Any, Any, Any], AbstractContextManager[None]],
+) -> None:
+    """Tells of each assignment under the parser, and of each pass through the body of a pypto.loop."""
 
     def assign(reader: Any, target: Any, value: object) -> None:
         if name := getattr(target, "id", None):
-            watcher().assigning(name, reader.context.get().get(name), value)
+            assigning(name, reader.context.get().get(name), value)
 
     def keep_range(loop: Any, name: str, index: str, bounds: Any, *options: Any) -> None:
         loop.bounds = (bounds.begin(), bounds.end(), bounds.step())
@@ -149,39 +73,20 @@ def hook_recording(watcher: Callable[[], Watcher]) -> None:
     def iterate(original: Callable[..., Any], loop: Any) -> Iterator[Any]:
         indices = original(loop)
         while (index := next(indices, None)) is not None:
-            with watcher().iteration(*loop.bounds):
+            with iteration(*loop.bounds):
                 yield index
 
-    def cube(*args: Any, **kwargs: Any) -> None:
-        watcher().tiled("cube", [*args, *kwargs.values()][:3])
-
-    _wrap("from_base", from_base, pypto.Tensor)
-    _wrap("reshape", reshape, pypto)
-    _wrap("assemble", assemble, pypto)
-    _wrap("__iter__", iterate, pypto._controller._LoopFunction)
-    before("__init__", keep_range, pypto._controller._LoopFunction)
-    before("base", lambda tensor: watcher().used(tensor), pypto.Tensor)
-    before("move", lambda target, other: watcher().moving(other, target), pypto.Tensor)
-    before("_assign_target", assign, parser.Parser)
-    before("set_vec_tile_shapes", lambda *shape: watcher().tiled("vector", shape), pypto)
-    before("set_cube_tile_shapes", cube, pypto)
+    hooks.before("_assign_target", assign, parser.Parser)
+    hooks.before("__init__", keep_range, pypto._controller._LoopFunction)
+    hooks.wrap("__iter__", iterate, pypto._controller._LoopFunction)
 
 
-def reduce(value: object) -> tuple[Any, ...] | None:
-    """How to pickle a kernel or a declared tensor so that another version of PyPTO can load it."""
-    if isinstance(value, _Jit):
-        names = ("codegen_options", "host_options", "pass_options", "verify_options", "debug_options")
-        options = {name: getattr(value, f"_{name}") for name in names}
-        options["runtime_options"] = {k: v for k, v in value._runtime_options.items() if k != "run_mode"}
-        return _rebuild_jit, (value._original_func, options)
-    if isinstance(value, pypto.Tensor) and hasattr(value, "_npulab_declaration"):
-        args, kwargs = value._npulab_declaration
-        return functools.partial(pypto.Tensor, **kwargs), args
-    return None
-
-
-def _rebuild_jit(function: Callable[..., Any], options: dict[str, Any]) -> Jit:
-    return _Jit(None, function, None, **options)
+def with_users_line(operation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls it from a hook. PyPTO would leave it with our line for its errors, or with none."""
+    pypto._utils.set_source_location(level=3)
+    result = operation(*args, **kwargs)
+    pypto._utils.clear_source_location()
+    return result
 
 
 # Recording a function.
@@ -215,19 +120,13 @@ def _forget_function() -> None:
     pypto._utils._source_location_depth = 0
 
 
-def _note_declaration(original: Callable[..., None], tensor: Tensor, *args: Any, **kwargs: Any) -> None:
-    tensor._npulab_declaration = args, kwargs
-    _declared[id(tensor)] = tensor
-    original(tensor, *args, **kwargs)
-
-
 def _declare_again(arguments: Sequence[Tensor]) -> None:
     """One declared before a Reset points at a freed function. Arguments go first, for the first slots."""
-    for tensor in {id(each): each for each in (*arguments, *_declared.values())}.values():
+    for tensor in {id(each): each for each in (*arguments, *hooks.declared.values())}.values():
         if tensor._base.IsEmpty():
             continue
         plain: Any = (list(declared_shape(tensor)), tensor.dtype), {}
-        args, kwargs = getattr(tensor, "_npulab_declaration", plain)
+        args, kwargs = hooks.declaration_of(tensor) or plain
         name, tensor._base = tensor.name, pypto.Tensor(*args, **kwargs)._base
         tensor.name = name
 
@@ -235,6 +134,23 @@ def _declare_again(arguments: Sequence[Tensor]) -> None:
 def declared_shape(tensor: Tensor) -> tuple[int, ...]:
     """A tensor's shape, with -1 on each dynamic axis."""
     return tuple(tensor._base.GetShape())
+
+
+def stand_in(tensor: Tensor, other: Tensor) -> None:
+    """From now on, what the kernel does to `tensor` it does to `other`."""
+    tensor._base = other._base
+
+
+def like(tensor: Tensor) -> torch.Tensor:
+    """A torch tensor of the same shape and dtype, with no memory."""
+    return torch.empty(
+        declared_shape(tensor), dtype=pypto.converter._torch_dtype_from(tensor.dtype), device="meta"
+    )
+
+
+def storages_of(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
+    """What the recorder refers to in each tensor. It does not lead to the torch tensor."""
+    return tuple(tensor._base for tensor in tensors)
 
 
 def dtype_of(tensor: torch.Tensor) -> Any:

@@ -7,17 +7,19 @@ kernel relies on more than that, and its verifier then returns stale values.
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import pypto
+import torch
 
 from npulab.errors import KernelError
-from npulab.location import Location
-from npulab.pto import counters, lines, private
+from npulab.language import tr
+from npulab.pto import counters, hooks, lines, private
 from npulab.pto.private import Tensor
+from npulab.usercode.location import Location
 
 _clock = itertools.count(1)
 _LARGEST_SIZE = 2**31 - 1
@@ -59,6 +61,12 @@ class Recording:
     """For each argument, by position, the name and line of an `argument = ...`."""
     assembled_over: dict[str, Location] = field(default_factory=dict)
     """The last `assemble` into a tensor that the same body had "computed", and into one that it had "read"."""
+    suspects: list[str] = field(default_factory=list)
+    """The operations that PyPTO is known to get wrong for some values or shapes, each explained."""
+    temporaries: list[tuple[torch.Tensor, Location]] = field(default_factory=list)
+    """The shape and dtype of each tensor that is no argument and is filled piece by piece, and its first write."""
+    spares: list[Tensor] = field(default_factory=list)
+    """Extra arguments, which take the places of those tensors in turn."""
     _body: int = 0
     _open: list[int | None] = field(default_factory=list)
     """For each open loop, when its body began; None if it runs only once."""
@@ -73,8 +81,37 @@ class Recording:
         if not self._open:
             self.outside_loops = self.outside_loops or life.line
 
-    def aliased(self, tensor: Tensor) -> None:
-        _life(tensor).alias = True
+    def reshaping(self, *args: Any, valid_shape: object = None, inplace: bool = False, **kwargs: Any) -> None:
+        if inplace and valid_shape is not None:
+            text = tr(
+                "`pypto.reshape` with `inplace=True` drops `valid_shape`, and takes the result for all of the "
+                "original tensor. Later releases of PyPTO refuse it.\n{line}\nWrite `inplace=False`."
+            )
+            raise KernelError("compile", text.format(line=lines.current().quote()))
+
+    def summing(self, input: Tensor, dim: int) -> None:
+        if isinstance(input, pypto.Tensor) and input.dtype == pypto.DT_INT16:
+            self._suspect(
+                tr(
+                    "PyPTO 0.2.0 computes `cumsum` of int16 in float32, which is exact only up to 2²⁴.\n{line}\n"
+                    "Cast the values to int32 first."
+                )
+            )
+
+    def transposing(self, input: Tensor, dim0: int, dim1: int) -> None:
+        if isinstance(input, pypto.Tensor) and _is_partly_valid(input):
+            rank = len(input.shape)
+            if sorted([dim0 % rank, dim1 % rank]) == [rank - 3, rank - 1]:
+                self._suspect(
+                    tr(
+                        "PyPTO 0.2.0 loses `valid_shape` in a `transpose` of these two axes.\n{line}\n"
+                        "Swap neighbouring axes three times."
+                    )
+                )
+
+    def _suspect(self, text: str) -> None:
+        if (explained := text.format(line=lines.current().quote())) not in self.suspects:
+            self.suspects.append(explained)
 
     def used(self, tensor: Tensor) -> None:
         _life(tensor).used = next(_clock)
@@ -82,8 +119,10 @@ class Recording:
         if _life(tensor).moved_away and not tensor.shape:
             raise KernelError(
                 "compile",
-                f"A tensor on this line is empty.\n{lines.current().quote()}\n"
-                "After `a[:] = b`, `b` is gone. To go on using it, write `a[:] = pypto.clone(b)`.",
+                tr(
+                    "A tensor on this line is empty.\n{quote}\nAfter `a[:] = b`, `b` is gone. To go on using it, "
+                    "write `a[:] = pypto.clone(b)`."
+                ).format(quote=lines.current().quote()),
             )
 
     def tiled(self, unit: str, shape: Sequence[Any]) -> None:
@@ -94,6 +133,11 @@ class Recording:
         if isinstance(target, pypto.Tensor):
             self._require_writable(target)
             life = _life(target)
+            is_new = life.argument is None and not (life.made or life.used)
+            if is_new and min(private.declared_shape(target), default=0) > 0:
+                self.temporaries.append((private.like(target), lines.current()))
+                if self.spares:
+                    private.stand_in(target, self.spares.pop(0))
             if life.made > max(self._body, life.assembled):
                 self.assembled_over["computed"] = lines.current()
             elif life.used > self._body > life.assembled:
@@ -124,8 +168,10 @@ class Recording:
         if step.is_concrete() and int(step) <= 0:
             raise KernelError(
                 "unsupported",
-                f"A pypto.loop only counts upwards, and this one has a step of {int(step)}.\n{line.quote()}\n"
-                "To go backwards, loop over `i` as usual and index with `last - i`.",
+                tr(
+                    "A pypto.loop only counts upwards, and this one has a step of {step}.\n{quote}\nTo go "
+                    "backwards, loop over `i` as usual and index with `last - i`."
+                ).format(step=int(step), quote=line.quote()),
             )
         once = all(x.is_concrete() for x in (begin, end, step)) and int(begin) + int(step) >= int(end)
         if not once:
@@ -155,33 +201,75 @@ class Recording:
         if carried and old.kind == new.kind:
             raise KernelError(
                 "unsupported",
-                f"`{name} = ...` does not carry a value to the next iteration of a pypto.loop. The body is "
-                f"recorded once, so every iteration would start from the first `{name}`.\n{line.quote()}\n"
-                f"Write `{name}[:] = ...` to update it in place, or give the new value a name of its own.",
+                tr(
+                    "`{name} = ...` does not carry a value to the next iteration of a pypto.loop. The body is "
+                    "recorded once, so every iteration would start from the first `{name}`.\n{quote}\nWrite "
+                    "`{name}[:] = ...` to update it in place, or give the new value a name of its own."
+                ).format(name=name, quote=line.quote()),
             )
 
     def _require_writable(self, target: Tensor) -> None:
         if _life(target).alias:
             raise KernelError(
                 "unsupported",
-                "This line writes to the result of `reshape(..., inplace=True)`, and PyPTO's verifier does not "
-                f"pass such a write on to the original tensor.\n{lines.current().quote()}\n"
-                "Without an NPU, reshape the output in torch, with `.view(...)`, and pass that to the kernel.",
+                tr(
+                    "This line writes to the result of `reshape(..., inplace=True)`, and PyPTO's verifier does not "
+                    "pass such a write on to the original tensor.\n{quote}\nWithout an NPU, reshape the output in "
+                    "torch, with `.view(...)`, and pass that to the kernel."
+                ).format(quote=lines.current().quote()),
             )
         if not self._open and _life(target).argument is not None:
             raise KernelError(
                 "unwritten-output",
-                "This line is in no pypto.loop, and PyPTO runs only what is inside one, so it writes "
-                f"nothing.\n{lines.current().quote()}\nPut the work inside `for _ in pypto.loop(1):`.",
+                tr(
+                    "This line is in no pypto.loop, and PyPTO runs only what is inside one, so it writes nothing.\n"
+                    "{quote}\nPut the work inside `for _ in pypto.loop(1):`."
+                ).format(quote=lines.current().quote()),
             )
+
+
+def watch(current: Callable[[], Recording]) -> None:
+    """From now on, the current recording hears what a kernel's body does."""
+
+    def from_base(original: Callable[..., Tensor], base: Any) -> Tensor:
+        current().made(tensor := original(base))
+        return tensor
+
+    def assemble(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        current().assembling(args[-1])
+        private.with_users_line(original, *args, **kwargs)
+
+    def reshape(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        current().reshaping(*args, **kwargs)
+        tensor = private.with_users_line(original, *args, **kwargs)
+        if kwargs.get("inplace"):
+            _life(tensor).alias = True
+        return tensor
+
+    def cube(*args: Any, **kwargs: Any) -> None:
+        current().tiled("cube", [*args, *kwargs.values()][:3])
+
+    hooks.wrap("from_base", from_base, pypto.Tensor)
+    hooks.wrap("reshape", reshape, pypto)
+    hooks.wrap("assemble", assemble, pypto)
+    hooks.before("base", lambda tensor: current().used(tensor), pypto.Tensor)
+    hooks.before("move", lambda target, other: current().moving(other, target), pypto.Tensor)
+    hooks.before("reshape", lambda *args, **kwargs: current().reshaping(*args, **kwargs), pypto.Tensor)
+    hooks.before("cumsum", lambda *args, **kwargs: current().summing(*args, **kwargs), pypto)
+    hooks.before("transpose", lambda *args, **kwargs: current().transposing(*args, **kwargs), pypto)
+    hooks.before("set_vec_tile_shapes", lambda *shape: current().tiled("vector", shape), pypto)
+    hooks.before("set_cube_tile_shapes", cube, pypto)
+    private.watch_statements(lambda *how: current().assigning(*how), lambda *how: current().iteration(*how))
 
 
 def lost_move(line: Location) -> KernelError:
     return KernelError(
         "unwritten-output",
-        "This line writes nothing. `a[:] = b` and `a.move(b)` copy no data: they tell the operation that "
-        "makes `b` where to put it, and no operation makes `b` here, after the last start or end of a "
-        f"pypto.loop.\n{line.quote()}\nCopy it with `a[:] = pypto.clone(b)`.",
+        tr(
+            "This line writes nothing. `a[:] = b` and `a.move(b)` copy no data: they tell the operation that makes "
+            "`b` where to put it, and no operation makes `b` here, after the last start or end of a pypto.loop.\n"
+            "{quote}\nCopy it with `a[:] = pypto.clone(b)`."
+        ).format(quote=line.quote()),
     )
 
 
@@ -190,15 +278,19 @@ def _require_sizes(unit: str, shape: Sequence[Any]) -> None:
     if unit == "vector" and nested:
         raise KernelError(
             "compile",
-            f"`set_vec_tile_shapes` takes one argument for each axis, and gets a list.\n"
-            f"{lines.current().quote()}\nUnpack it: `pypto.set_vec_tile_shapes(*tile)`.",
+            tr(
+                "`set_vec_tile_shapes` takes one argument for each axis, and gets a list.\n{quote}\nUnpack it: "
+                "`pypto.set_vec_tile_shapes(*tile)`."
+            ).format(quote=lines.current().quote()),
         )
     for size in (*shape, *itertools.chain(*nested)):
         if isinstance(size, int) and not 0 < size <= _LARGEST_SIZE:
             raise KernelError(
                 "compile",
-                f"A tile size must be from 1 to {_LARGEST_SIZE:,}, and this line gives {size:,}.\n"
-                f"{lines.current().quote()}\nA tile must also fit in a core's buffer, which has under 1 MiB.",
+                tr(
+                    "A tile size must be from 1 to {largest_size:,}, and this line gives {size:,}.\n{quote}\nA tile "
+                    "must also fit in a core's buffer, which has under 1 MiB."
+                ).format(largest_size=_LARGEST_SIZE, size=size, quote=lines.current().quote()),
             )
 
 
@@ -209,14 +301,30 @@ def _require_same_layout(source: Tensor, target: Tensor) -> None:
     valid = [int(n) if n.is_concrete() else -1 for n in source.valid_shape]
     sizes = {math.prod(each) for each in (shape, valid) if each}
     if source.dtype != target.dtype:
-        problem = f"is {source.dtype.name}, and the argument is {target.dtype.name}"
-        fix = f"Convert it with `pypto.cast(value, pypto.{target.dtype.name})`."
+        problem = tr("is {dtype}, and the argument is {wanted}").format(
+            dtype=source.dtype.name, wanted=target.dtype.name
+        )
+        fix = tr("Convert it with `pypto.cast(value, pypto.{dtype})`.").format(dtype=target.dtype.name)
     elif -1 not in (*whole, *shape) and math.prod(whole) not in sizes:
-        problem = f"has shape {list(shape)}, and the argument has shape {list(whole)}"
-        fix = "`[:] =` replaces a whole tensor. Write one part with `pypto.assemble(value, offsets, out)`."
+        problem = tr("has shape {shape}, and the argument has shape {whole}").format(
+            shape=list(shape), whole=list(whole)
+        )
+        fix = tr(
+            "`[:] =` replaces a whole tensor. Write one part with `pypto.assemble(value, offsets, out)`."
+        )
     else:
         return
-    raise KernelError("compile", f"The value on this line {problem}.\n{lines.current().quote()}\n{fix}")
+    raise KernelError(
+        "compile",
+        tr("The value on this line {problem}.\n{quote}\n{fix}").format(
+            problem=problem, quote=lines.current().quote(), fix=fix
+        ),
+    )
+
+
+def _is_partly_valid(tensor: Tensor) -> bool:
+    sizes = zip(tensor.valid_shape, private.declared_shape(tensor), strict=False)
+    return any(not valid.is_concrete() or int(valid) != size for valid, size in sizes)
 
 
 def _kind(tensor: Tensor) -> tuple[Any, ...]:

@@ -1,60 +1,108 @@
 """Runs the cost model and the verifier beside an NPU, in a worker that has no CANN.
 
 There the notebook's PyPTO is linked to the device's runtime, which a fork must not call, and it may be
-another version than the one whose private names we know.
+another release than the one whose private names we know.
 """
 
 import contextlib
 import functools
 import importlib
 import io
-import linecache
-import marshal
 import os
 import pickle
+import re
 import sys
-import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import cloudpickle
+import pypto
 import torch
 
-from npulab import cann, isolate
-from npulab.errors import KernelError
-from npulab.pto import child, cost_model, private
+from npulab import versions
+from npulab.capture import kernels
+from npulab.errors import Explained, KernelError
+from npulab.pto import child, installation, portable
 from npulab.pto.estimate import Estimate
-from npulab.tensors import copy_inputs
+from npulab.system import cann, isolate
+from npulab.usercode.location import user_frames
+
+Launch = Callable[[], None]
+_NOT_IN_OURS = re.compile(r"has no attribute '(\w+)'|unexpected keyword argument")
 
 
-def run(call: Callable[[], object], *, inside: bool) -> tuple[Estimate, ...]:
-    """As `cost_model.run`."""
-    return _in_worker(functools.partial(cost_model.collect, call, inside))
+def estimate(launch: Launch, inside: bool) -> Estimate:
+    return _in_worker(functools.partial(_estimate, _from_here(launch), inside))
 
 
-def rehearse(call: Callable[[], object]) -> None:
-    """Raises for a mistake that the verifier finds. On the device, most would make a restart necessary."""
+def rehearse(launch: Launch) -> Sequence[str]:
+    """Raises for a mistake that the verifier finds, and returns the launch's suspects."""
     try:
         with contextlib.redirect_stdout(io.StringIO()):
-            _in_worker(functools.partial(_discard_result, call))
-    except KernelError as error:
-        # These two say what the verifier cannot do, and the device may do it.
-        if error.kind not in ("limit", "unsupported"):
-            raise
+            return _in_worker(functools.partial(_evaluate, _from_here(launch)))
+    except Explained as error:
+        # These say what the verifier cannot do, and the device may do it.
+        if not isinstance(error, KernelError) or error.kind in ("limit", "unsupported") or _is_newer(error):
+            raise portable.gap(error) from None
+        raise
 
 
-def _discard_result(call: Callable[[], object]) -> None:
-    call()
+def compile_block(block: portable.Block) -> None:
+    block()
+    importlib.import_module("npulab.pto.offline").compile_last()
+
+
+def launch_block(block: portable.Block, *tensors: torch.Tensor) -> None:
+    block()
+    pypto.runtime._device_run_once_data_from_host(*map(pypto.from_torch, tensors))
+
+
+def _is_newer(error: KernelError) -> bool:
+    """Whether the kernel may only have used something that the host's PyPTO has, and ours lacks."""
+    found = _NOT_IN_OURS.search(str(error))
+    if not found or installation.host_version() in (None, versions.PYPTO):
+        return False
+    return not found[1] or any(
+        hasattr(each, found[1]) for each in (pypto, pypto.Tensor, pypto.SymbolicScalar)
+    )
+
+
+def _from_here(launch: Launch) -> Launch:
+    """`launch` with the user's line, and with the tile shapes that were set outside any kernel."""
+    tiled = functools.partial(_with_tiles, pypto.get_vec_tile_shapes(), pypto.get_cube_tile_shapes(), launch)
+    return next((portable.called_from(line, tiled) for _, line in user_frames()), tiled)
+
+
+def _with_tiles(vector: Sequence[int], cube: Sequence[Any], launch: Launch) -> None:
+    if vector and all(vector):
+        pypto.set_vec_tile_shapes(*vector)
+    if cube and all(sizes[0] for sizes in cube[:3]):
+        pypto.set_cube_tile_shapes(*(list(filter(None, sizes)) for sizes in cube[:3]))
+    launch()
+
+
+def _estimate(launch: Launch, inside: bool) -> Estimate:
+    found: list[Any] = []
+    with kernels.intercept(lambda call, proceed: found.append(call.estimate and call.estimate(inside))):
+        launch()
+    return found[-1]
+
+
+def _evaluate(launch: Launch) -> list[str]:
+    suspects: list[str] = []
+
+    def note(call: kernels.KernelCall, proceed: kernels.Proceed) -> None:
+        proceed()
+        suspects.extend(call.suspects)
+
+    with kernels.intercept(note):
+        launch()
+    return suspects
 
 
 def _in_worker(work: Callable[[], Any]) -> Any:
-    """`work` travels by value, with all that it refers to."""
-    pickler = _Pickler(buffer := io.BytesIO())
-    with torch._C.DisableTorchFunction():
-        pickler.dump(work)
-    request = functools.partial(_run_pickled, buffer.getvalue(), pickler.sources)
+    request = pickle.dumps(portable.Parcel(work))
     with child.explained():
-        return _worker().call(pickle.dumps(request), child.LIMITS)
+        return _worker().call(request, child.LIMITS)
 
 
 @functools.cache
@@ -67,27 +115,3 @@ def _worker() -> isolate.Worker:
         variables,
         as_notebook=True,
     )
-
-
-def _run_pickled(work: bytes, sources: dict[str, list[str]]) -> Any:
-    linecache.cache.update({file: (0, None, lines, file) for file, lines in sources.items()})
-    return pickle.loads(work)()
-
-
-class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.sources: dict[str, list[str]] = {}
-        """PyPTO reads a kernel's source, and a cell has no file."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor) and not value.is_cpu:
-            return copy_inputs([value.detach()], "cpu")[0].__reduce_ex__(pickle.DEFAULT_PROTOCOL)
-        if isinstance(value, torch.device):
-            return torch.device, ("cpu",)
-        if reduced := private.reduce(value):
-            return reduced
-        if isinstance(value, types.CodeType):  # cloudpickle would drop the name of its file.
-            self.sources[value.co_filename] = linecache.getlines(value.co_filename)
-            return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)

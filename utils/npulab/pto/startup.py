@@ -1,19 +1,19 @@
 """Prepares PyPTO whenever the learner imports it, before or after npulab."""
 
 import atexit
-import functools
 import importlib
-import logging
 import os
 import shutil
 import sys
 import tempfile
 from contextlib import ExitStack
 
-from npulab import cann, paths, versions
+from npulab import versions
 from npulab.errors import SetupError
-from npulab.imports import ImportHook
-from npulab.pto import installation
+from npulab.language import tr
+from npulab.pto import child, installation, trial
+from npulab.system import cann, paths
+from npulab.system.imports import ImportHook
 
 _OUTPUT_VARIABLES = ("TILE_FWK_OUTPUT_DIR", "PYPTO_HOME", "ASCEND_PROCESS_LOG_PATH")
 _CHOSEN_OUTPUT = os.environ.get("TILE_FWK_OUTPUT_DIR", "output")
@@ -21,12 +21,13 @@ _CHOSEN_OUTPUT = os.environ.get("TILE_FWK_OUTPUT_DIR", "output")
 
 
 def install(on_device: bool) -> None:
-    """Makes `import pypto` give a PyPTO that works here: the host's on an NPU, and ours anywhere else."""
+    """Makes `import pypto` give a PyPTO that works here: the host's if it runs on the NPU, or else ours."""
     ImportHook(["pypto"], lambda: _load(on_device)).install()
 
 
 def _load(on_device: bool) -> None:
     _redirect_output(on_device)
+    on_device = on_device and trial.obstacle() is None
     if not on_device:
         # Without it, PyPTO's examples print a note and exit with success.
         os.environ.setdefault("TILE_FWK_DEVICE_ID", "0")
@@ -34,25 +35,28 @@ def _load(on_device: bool) -> None:
         _import(on_device)
     elif not on_device and installation.host_version() != versions.PYPTO:
         raise SetupError(
-            f"PyPTO {installation.host_version()} was loaded before npulab, which needs {versions.PYPTO} here. "
-            "Restart the kernel, and make `import npulab` the first import."
+            tr(
+                "PyPTO {host_version} was loaded before npulab, which needs {pypto} here. Restart the kernel, and "
+                "make `import npulab` the first import."
+            ).format(host_version=installation.host_version(), pypto=versions.PYPTO)
         )
-    # Only now that the version is known may these modules import PyPTO's private names.
-    from npulab.pto import cost_model, device, offline
-
     if on_device:
+        from npulab.pto import device
+
         device.adapt()
     else:
-        offline.adapt(functools.partial(cost_model.save_trace, _CHOSEN_OUTPUT))
+        # Only now that the version is known may this module import PyPTO's private names.
+        from npulab.pto import offline
+
+        offline.adapt(_CHOSEN_OUTPUT)
 
 
 def _import(on_device: bool) -> None:
-    if installation.host_version() not in (versions.DEVICE_PYPTOS if on_device else (versions.PYPTO,)):
+    found = installation.host_version()
+    if found is None or (not on_device and found != versions.PYPTO):
         sys.path.insert(0, str(installation.package().parent))
     with ExitStack() as stack:
-        # PyPTO calls logging.basicConfig(level=DEBUG), which does nothing if there is a handler.
-        logging.root.addHandler(placeholder := logging.NullHandler())
-        stack.callback(logging.root.removeHandler, placeholder)
+        stack.enter_context(child.without_logging())
         # With CANN's variable set, PyPTO links the device runtime, which needs a driver.
         if not on_device and cann.HOME_VARIABLE in os.environ:
             stack.callback(os.environ.update, {cann.HOME_VARIABLE: os.environ.pop(cann.HOME_VARIABLE)})

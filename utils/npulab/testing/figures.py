@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from npulab.system.paths import write_whole
+
 FORMAT = 1
 
 
@@ -40,11 +42,11 @@ class Baseline:
     tests: Tests
 
     def write(self, path: Path) -> None:
-        path.write_text(json.dumps({"format": FORMAT, **asdict(self)}, indent=1, sort_keys=True) + "\n")
+        write_whole(path, json.dumps({"format": FORMAT, **asdict(self)}, indent=1, sort_keys=True) + "\n")
 
     @classmethod
-    def read(cls, path: Path) -> "Baseline":
-        """Raises ValueError, with the cause, for a file that is no baseline."""
+    def read(cls, path: Path, chip: str, compiler: str) -> "Baseline":
+        """Raises ValueError, with the cause, for a file that is no baseline for this chip and compiler."""
         try:
             stored = json.loads(path.read_bytes())
             if stored["format"] != FORMAT:
@@ -53,7 +55,12 @@ class Baseline:
                 test: {kernel: _checked(Figures(**figures)) for kernel, figures in kernels.items()}
                 for test, kernels in stored["tests"].items()
             }
-            return cls(stored["chip"], stored["compiler"], tests)
+            if (stored["chip"], stored["compiler"]) != (chip, compiler):
+                raise ValueError(
+                    f"it is for the {stored['chip']} with ascendnpu-ir {stored['compiler']}, and this run for "
+                    f"the {chip} with {compiler}. Save a new one under another name."
+                )
+            return cls(chip, compiler, tests)
         except (KeyError, TypeError, AttributeError, RecursionError):
             raise ValueError(f"{path} is not a file from --npulab-save.") from None
         except (OSError, ValueError) as error:

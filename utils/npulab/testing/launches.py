@@ -1,85 +1,114 @@
-"""Checks and simulates each launch of a test. The test's own assertions judge the values."""
+"""Checks and simulates each launch in a process of `pytest --npulab`. The tests' own assertions judge the values."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import functools
+from contextlib import ExitStack
 
 from npulab import backends
+from npulab.capture.kernels import KernelCall
+from npulab.checking import check
 from npulab.checking.compare import Tolerance
+from npulab.checking.findings import DIFFERS, IN_TESTS, STRICT, WAIVABLE, Finding, Policy
 from npulab.checking.inspection import Inspection
 from npulab.errors import KernelError
-from npulab.executor.observer import Observer
 from npulab.launch import Launch
-from npulab.npuir.compiler import compile_launch
+from npulab.npuir.compiled import Compiled
 from npulab.profiling.simulation import default_chip
 from npulab.testing.figures import Figures
+from npulab.testing.record import Entry, Record
 from npulab.timing.kernels import predict
-from npulab.triton_ascend import patches
-from npulab.triton_ascend.diagnostics import explained
+from npulab.usercode.location import quote_caller
 
 
-class LaunchChecks(Observer):
-    reads_memory = False
-
-    def __init__(self, time_limit: float, strict: bool) -> None:
-        self.backend, self.strict = backends.active(), strict
-        self.inspection = Inspection(self.backend, time_limit)
-        # The tensors get the compiled code's values, so that the test judges what the chip would compute.
-        self.inspection.check_compiled(Tolerance().for_any_tensor(), keep="compiled")
-        self.figures: dict[str, Figures] = {}
-        self.differences: dict[str, str] = {}
-        """For each kernel, where its compiled code computed other values than its source."""
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        observers = (*self.inspection.observers(), self)
-        with (
-            self.backend.observe(*observers),
-            self.inspection.intercepting(retune=False),
-            patches.intercept(patches.Call, self._intercept),
-        ):
-            yield
-
-    def _of(self, kernel: str) -> Figures:
-        return self.figures.setdefault(kernel, Figures())
+class LaunchChecks(Inspection):
+    def __init__(self, record: Record) -> None:
+        policy = Policy(STRICT if record.strict else IN_TESTS, record.waivers)
+        super().__init__(backends.active(), record.time_limit, policy)
+        self.record = record
+        # With no NPU the tensors get the compiled code's values, so that a test judges what the chip would compute.
+        self.check_compiled(Tolerance(), keep=None if self.backend.compiles_for_ascend else "compiled")
+        self.simulated: list[Figures] = []
 
     def launch(self, launch: Launch) -> None:
-        kernel = compile_launch(launch, self.backend.chip, self.backend.compiler)
-        if launch.tuning or not (kernel.ok and launch.programs):
+        super().launch(launch)
+        if not launch.tuning:  # Now, because the launch may change the values that decide its loops.
+            self.simulated.append(_figures(launch, self.compiled[-1]))
+
+    def ended(self, call: KernelCall) -> None:
+        super().ended(call)
+        findings, figures = self.findings, self.simulated or [Figures(launches=int(not call.error))]
+        self.simulated = []
+        self.clear()
+        self.record.add(self._entry(call.name, findings, figures[-1], call.error))
+        self.policy.enforce(findings)
+
+    def trial_failed(self, error: KernelError, kernel: str) -> None:
+        self.clear()
+        self.record.add(self._entry(kernel, [Finding.of(error, kernel)], Figures(), error))
+
+    def checked(self, inspection: Inspection | KernelError) -> None:
+        """What `lab.check` finds in its own launches counts as it would in any other launch."""
+        if isinstance(inspection, KernelError):
+            if inspection.kind in WAIVABLE:
+                finding = Finding(inspection.finding, "", inspection, inspection.kernel)
+                self.record.add(self._entry(finding.kernel, [finding], Figures(), inspection))
             return
-        figures = self._of(launch.name)
-        figures.add(Figures(launches=1, ub_bytes=kernel.ub_bytes, scalar_lines=len(kernel.scalar_lines)))
-        try:
-            prediction = predict(launch, kernel.module, default_chip())
-        except KernelError as error:
-            figures.add(Figures(uncosted=[str(error).splitlines()[0]]))
-        else:
-            figures.add(Figures(simulated_us=prediction.duration_us, uncosted=list(prediction.uncosted)))
+        for each in inspection.findings:
+            if (each.kernel or each.error) and each.name != DIFFERS and not inspection.policy.waiver(each):
+                self.record.add(self._entry(each.kernel, [each], Figures()))
+        for launch, compiled in zip(inspection.launches, inspection.compiled, strict=True):
+            self.record.add(Entry(launch.name, _figures(launch, compiled)))
+        for call in (each for each in inspection.calls if not each.language.on_executor):
+            self.record.add(Entry(call.name, Figures(launches=1)))
 
-    def _intercept(self, call: patches.Call, proceed: patches.Proceed) -> Any:
-        __tracebackhide__ = True
-        if call.tuning or call.warmup:
-            return proceed()
-        try:
-            result = proceed()
-            self._judge(call.name)
-        except Exception as error:
-            failure = self.inspection.refusal(error) or explained(error, call)
-            self._of(call.name).add(Figures(errors=[f"{failure.kind}: {failure}"]))
-            raise failure from None
-        finally:
-            self.inspection.clear()
-        return result
-
-    def _judge(self, kernel: str) -> None:
-        inspection = self.inspection
-        self._of(kernel).add(Figures(notes=[note for note in inspection.notes() if "scalar on" not in note]))
-        for found in inspection.findings:
-            if found.error or (self.strict and found.stray_read):
-                raise found.error or found.stray_read  # type: ignore[misc]
-            if found.difference:
-                self.differences[kernel] = str(found.stray_read or found.difference)
-                _, line, cause, *_ = str(found.difference).splitlines()
+    def _entry(
+        self, kernel: str, findings: list[Finding], figures: Figures, raised: Exception | None = None
+    ) -> Entry:
+        policy, entry = self.policy, Entry(kernel, figures)
+        figures.notes += policy.notes(
+            each for each in findings if not (policy.fails(each) or policy.waiver(each))
+        )
+        for finding in findings:
+            if waiver := policy.waiver(finding):
+                entry.waived.append(f"{waiver.name} in {kernel}: {waiver.reason}")
+            elif finding.error and policy.fails(finding):
+                figures.errors.append(f"{finding.error.kind}: {finding.error}")
+                entry.failures.append(
+                    f"{finding.error.heading}: {finding.error}\nLaunched at:\n{quote_caller(raised)}\n"
+                    f'If you mean it: @pytest.mark.npulab_allow("{finding.name}", kernel="{kernel}", reason="...")'
+                )
+            elif finding.name == DIFFERS:
+                entry.difference = f"{finding.error}"
+                _, line, cause, *_ = entry.difference.splitlines()
                 place = line.partition(":")[0].strip()
-                note = f"as compiled, it computes other values than its source. {place}: {cause}"
-                self._of(kernel).add(Figures(notes=[note]))
+                figures.notes.append(
+                    f"as compiled, it computes other values than its source. {place}: {cause}"
+                )
+        return entry
+
+
+def _figures(launch: Launch, kernel: Compiled) -> Figures:
+    figures = Figures(launches=1, ub_bytes=kernel.ub_bytes, scalar_lines=len(kernel.scalar_lines))
+    try:
+        if kernel.ok:
+            prediction = predict(launch, kernel.module, default_chip())
+            figures.simulated_us, figures.uncosted = prediction.duration_us, list(prediction.uncosted)
+    except KernelError as error:
+        figures.uncosted = [str(error).splitlines()[0]]
+    return figures
+
+
+@functools.cache
+def _process() -> ExitStack:
+    return ExitStack()
+
+
+def watch(record: Record | None = None) -> None:
+    """Checks every launch of this process from now on, in any thread. By default it reports to the parent's record."""
+    record = record or Record.inherited()
+    (stack := _process()).close()
+    checks = LaunchChecks(record)
+    stack.enter_context(checks.watching(retune=False))
+    check.listeners.append(checks.checked)
+    stack.callback(check.listeners.remove, checks.checked)
+    for gap in checks.findings:
+        record.add(checks._entry("", [gap], Figures()))

@@ -1,96 +1,152 @@
 """The hooks of `pytest --npulab`."""
 
+import os
+import tempfile
 from collections import defaultdict
-from collections.abc import Generator
-from dataclasses import asdict
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import pytest
 
 from npulab import backends, pretend
+from npulab.checking.findings import Waiver
 from npulab.errors import Explained, KernelError
-from npulab.location import quote_caller
 from npulab.testing import figures
 from npulab.testing.figures import Baseline, Figures
+from npulab.testing.record import VARIABLE, Entry, Record
+
+_OUTSIDE = "outside any test"
 
 
 class Plugin:
-    def __init__(self) -> None:
+    def __init__(self, config: pytest.Config, options: Any) -> None:
+        if not (options.npulab_time_limit > 0 and options.npulab_tolerance >= 0):
+            raise pytest.UsageError("--npulab-time-limit must be positive, and --npulab-tolerance 0 or more.")
         try:
             self.pretending = pretend.install()
         except Explained as error:
             raise pytest.UsageError(str(error)) from None
-        self.tests: figures.Tests = {}
-        self.baseline: Baseline | None = None
-        self.worse: list[str] = []
+        from npulab.testing import launches
 
-    def pytest_configure(self, config: pytest.Config) -> None:
-        from npulab.profiling.simulation import default_chip
-
+        pretend.reach_child_processes()
+        file = tempfile.NamedTemporaryFile(prefix="npulab-")  # noqa: SIM115
+        config.add_cleanup(file.close)
+        self.record = Record(file.name, os.getpid(), options.npulab_time_limit, options.npulab_strict)
+        self.record.allow([])
+        launches.watch(self.record)
         self.options, self.chip, self.compiler = (
-            config.option,
-            default_chip().name,
+            options,
+            launches.default_chip().name,
             backends.active().compiler,
         )
-        if not (self.options.npulab_time_limit > 0 and self.options.npulab_tolerance >= 0):
-            raise pytest.UsageError("--npulab-time-limit must be positive, and --npulab-tolerance 0 or more.")
-        if (target := self.options.npulab_save) and not target.absolute().parent.is_dir():
+        self.tests: figures.Tests = {}
+        self.passed: dict[str, bool] = {}
+        self.outside: list[Entry] = []
+        self.waived: dict[str, None] = {}
+        self.failures: list[str] = []
+        """Of the run as a whole."""
+
+    def pytest_configure(self) -> None:
+        target, source = self.options.npulab_save, self.options.npulab_baseline
+        if target and not target.absolute().parent.is_dir():
             raise pytest.UsageError(f"--npulab-save: there is no folder {target.parent}.")
         try:
-            if target and target.exists():
-                Baseline.read(target)  # Nothing else is overwritten.
-            if self.options.npulab_baseline:
-                self.baseline = Baseline.read(self.options.npulab_baseline)
+            self.saved = (
+                Baseline.read(target, self.chip, self.compiler) if target and target.exists() else None
+            )
+            self.baseline = Baseline.read(source, self.chip, self.compiler) if source else None
         except ValueError as error:
             raise pytest.UsageError(str(error)) from None
-        if self.baseline and (self.baseline.chip, self.baseline.compiler) != (self.chip, self.compiler):
-            raise pytest.UsageError(
-                f"The baseline is for the {self.baseline.chip} with ascendnpu-ir {self.baseline.compiler}, and "
-                f"this run for the {self.chip} with {self.compiler}. Save a new one here."
-            )
+
+    def pytest_unconfigure(self) -> None:
+        os.environ.pop(VARIABLE, None)
 
     def pytest_report_header(self) -> str:
-        return f"npulab: every Triton launch is checked. {self.pretending or ''}"
+        return f"npulab: every launch is checked. {self.pretending or ''}"
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
-        from npulab.testing.launches import LaunchChecks
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        self.outside += self.record.take()
+        self.record.allow(
+            [
+                each
+                for mark in item.iter_markers("npulab_allow")
+                for each in _waivers(*mark.args, **mark.kwargs)
+            ]
+        )
+        return (yield)
 
-        self.checks = LaunchChecks(self.options.npulab_time_limit, self.options.npulab_strict)
-        with self.checks.watching():
-            return (yield)
-
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
-        error = call.excinfo and call.excinfo.value
-        if report.failed and isinstance(error, KernelError):
-            report.longrepr = f"{error.heading}: {error}\nLaunched at:\n{quote_caller(error)}"
+        entries = self.record.take()
+        failures = dict.fromkeys(failure for entry in entries for failure in entry.failures)
+        raised = call.excinfo and call.excinfo.value
+        if failures and not (hasattr(report, "wasxfail") and isinstance(raised, KernelError)):
+            report.outcome, report.longrepr = "failed", "\n\n".join(failures)
+            vars(report).pop("wasxfail", None)
         elif report.failed:
-            for kernel, difference in self.checks.differences.items():
-                report.sections.append((f"npulab: {kernel} differs as compiled", difference))
+            differences = {entry.kernel: entry.difference for entry in entries if entry.difference}
+            report.sections += [
+                (f"npulab: {name} differs as compiled", text) for name, text in differences.items()
+            ]
         if call.when == "teardown":
-            # As plain data on the report, they reach pytest-xdist's controller.
-            report.npulab = {kernel: asdict(each) for kernel, each in self.checks.figures.items()}
+            self.record.allow([])
+        report.npulab = [entry.dumps() for entry in entries]  # As text, they reach pytest-xdist's controller.
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if found := getattr(report, "npulab", None):
-            self.tests[report.nodeid] = {kernel: Figures(**each) for kernel, each in found.items()}
+        self._count(report.nodeid, [Entry.loads(text) for text in getattr(report, "npulab", ())])
+        if report.when == "call" or not report.passed:
+            self.passed[report.nodeid] = report.passed
+
+    def _count(self, test: str, entries: list[Entry]) -> None:
+        for entry in entries:
+            self.tests.setdefault(test, {}).setdefault(entry.kernel, Figures()).add(entry.figures)
+            self.waived |= {f"{test}: {each}": None for each in entry.waived}
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self.outside += map(Entry.loads, getattr(node, "workeroutput", {}).get("npulab", ()))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if hasattr(session.config, "workerinput"):
+        self.outside += self.record.take()
+        if (output := getattr(session.config, "workeroutput", None)) is not None:
+            output["npulab"] = [entry.dumps() for entry in self.outside]
             return
-        if self.baseline:
-            self.worse = list(
-                figures.regressions(self.baseline.tests, self.tests, self.options.npulab_tolerance)
+        self._count(_OUTSIDE, self.outside)
+        self.failures = list(dict.fromkeys(self._failures(session)))
+        if self.options.npulab_save and not self.failures:
+            self._save()
+        if self.failures and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _failures(self, session: pytest.Session) -> Iterator[str]:
+        yield from (f"{_OUTSIDE}: {failure}" for entry in self.outside for failure in entry.failures)
+        if session.config.option.collectonly or session.config.option.setuponly:
+            return
+        if not self.tests.keys() - {_OUTSIDE} and session.exitstatus == pytest.ExitCode.OK:
+            yield "to check anything: no test launched a kernel. If tests were skipped, -rs says why."
+        elif self.baseline:
+            worse = list(
+                figures.regressions(self.baseline.tests, self._of_tests(), self.options.npulab_tolerance)
             )
-            if self.tests and not any(figures.pairs(self.baseline.tests, self.tests)):
-                self.worse = ["no test and kernel of this run is in the baseline, so nothing was compared"]
-            if self.worse and session.exitstatus == pytest.ExitCode.OK:
-                session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        if self.options.npulab_save and self.tests:
-            Baseline(self.chip, self.compiler, self.tests).write(self.options.npulab_save)
+            if not any(figures.pairs(self.baseline.tests, self._of_tests())):
+                worse = ["no test and kernel of this run is in the baseline, so nothing was compared"]
+            yield from (f"against the baseline: {line}" for line in worse)
+
+    def _of_tests(self) -> figures.Tests:
+        return {test: kernels for test, kernels in self.tests.items() if test != _OUTSIDE}
+
+    def _save(self) -> None:
+        """Only a test that passed replaces its figures, so that a partial or failed run loses none."""
+        new = {test: kernels for test, kernels in self.tests.items() if self.passed.get(test)}
+        try:
+            if new:
+                tests = (self.saved.tests if self.saved else {}) | new
+                Baseline(self.chip, self.compiler, tests).write(self.options.npulab_save)
+        except OSError as error:
+            self.failures.append(f"to save the baseline, which is as it was: {error}")
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         write = terminalreporter.write_line
@@ -102,23 +158,30 @@ class Plugin:
             for kernel, each in kernels.items():
                 totals[kernel].add(each)
         width = max(map(len, ["kernel", *totals]))
-        header = f"{'kernel':{width}}  launches  UB KiB  scalar lines  simulated us, all launches"
-        write(header if totals else "No test launched a Triton kernel.")
+        if totals:
+            write(f"{'kernel':{width}}  launches  UB KiB  scalar lines  simulated us, all launches")
         for kernel, each in sorted(totals.items()):
-            if each.launches:
-                counts = f"{each.launches:8,}  {each.ub_bytes / 1024:6.1f}  {each.scalar_lines:12}"
-                write(f"{kernel:{width}}  {counts}  {each.simulated_us:12,.1f}")
-            else:
-                write(kernel)
+            counts = f"  {each.ub_bytes / 1024:6.1f}  {each.scalar_lines:12}  {each.simulated_us:12,.1f}"
+            write(
+                f"{kernel:{width}}  {each.launches:8,}{counts if each.ub_bytes or each.simulated_us else ''}"
+            )
             uncosted = [f"the time leaves out: {'; '.join(each.uncosted)}"] if each.uncosted else []
             errors = dict.fromkeys(f"failed: {error.partition(':')[0]}" for error in each.errors)
             for note in (*errors, *each.notes, *uncosted):
                 write(f"    {note}", yellow=True)
+        for line in self.waived:
+            write(f"ALLOWED {line}", yellow=True)
         if self.baseline:
             compared = sum(1 for _ in figures.pairs(self.baseline.tests, self.tests))
-            new = sum(map(len, self.tests.values())) - compared
+            new = sum(map(len, self._of_tests().values())) - compared
             write(
                 f"Against the baseline: {compared} pairs of a test and a kernel compared, {new} not compared."
             )
-        for line in self.worse:
-            write(f"FAILED against the baseline: {line}", red=True)
+        for line in self.failures:
+            write(f"FAILED {line}", red=True)
+
+
+def _waivers(
+    kind: str, *more: str, kernel: str | None = None, reason: str = "no reason was given"
+) -> list[Waiver]:
+    return [Waiver(name, kernel, reason) for name in (kind, *more)]

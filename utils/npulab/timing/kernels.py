@@ -4,39 +4,39 @@ import functools
 import heapq
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
-from npulab.executor.evaluate import numerics, program_ids
+from npulab.chips import Chip
+from npulab.executor.dtypes import scalar
+from npulab.executor.evaluate import numerics
 from npulab.executor.hivm import launcher
-from npulab.executor.hivm.instances import Inputs, Instances, NeedsRecording, origin
+from npulab.executor.hivm.core import Shared, is_cube
+from npulab.executor.hivm.instances import Inputs, Instances, NeedsRecording
+from npulab.executor.hivm.memrefs import root
+from npulab.executor.hivm.operations import entry
 from npulab.executor.hivm.recording import record
-from npulab.executor.memory import Memory
+from npulab.executor.memory import Memory, locate
+from npulab.language import tr
 from npulab.launch import Launch
-from npulab.location import Location
 from npulab.mlir.ir import Module, Op, Value
-from npulab.timing import chips, pipes, streams
-from npulab.timing.chips import Chip
+from npulab.timing import constants, pipes, streams
 from npulab.timing.prediction import MEMORY, PIPE_NAMES, Bottleneck, Prediction, Roofline, Span
+from npulab.usercode.location import Location
 
 _SCHEDULED_PROGRAMS = 4
 """Of programs that differ in their work, so many go through the pipes. The others are interpolated."""
 _BUSY = 0.5
 _SLOWDOWN_STEPS = 5
 _TRANSFERS = ("mte2", "mte3", "fixpipe")
-_WRITES = {"hivm.hir.store": 1, "hivm.hir.fixpipe": 1, "memref.store": 1}
 
 
 def tensor_parameters(launch: Launch, function: Op) -> dict[Value, torch.Tensor]:
-    """`triton.reinterpret` wraps a tensor and keeps it in `base`."""
-    given = ((parameter, value) for parameter, _, value in launcher.parameters(function, launch))
-    return {
-        parameter: value if isinstance(value, torch.Tensor) else value.base
-        for parameter, value in given
-        if hasattr(value, "data_ptr")
-    }
+    given = launcher.parameters(function, launch)
+    return {parameter: locate(name, value)[0] for parameter, name, value in given if parameter.type.space}
 
 
 def written_tensors(launch: Launch, module: Module) -> list[torch.Tensor]:
@@ -44,19 +44,12 @@ def written_tensors(launch: Launch, module: Module) -> list[torch.Tensor]:
     found = []
     for function in module.entries:
         tensors = tensor_parameters(launch, function)
-        for op in function.walk():
-            if op.name in _WRITES and (target := op.operands[_WRITES[op.name]]).type.space == "gm":
-                if not (maker := origin(target).producer) or maker is not function or _is_chosen(target):
+        for target, writes in (each for op in function.walk() for each in entry(op).accessed(op)):
+            if writes and target.type.space == "gm":
+                if (argument := root(target)).producer is not function:
                     return list(tensors.values())
-                found += [tensors[root]] if (root := origin(target)) in tensors else []
+                found += [tensors[argument]] if argument in tensors else []
     return found
-
-
-def _is_chosen(buffer: Value) -> bool:
-    op = buffer.producer
-    return bool(
-        op and op.name != "func.func" and (not op.name.startswith("memref.") or _is_chosen(op.operands[0]))
-    )
 
 
 def predict(
@@ -77,7 +70,8 @@ def predict(
 
     if "vector 2" in trees and np.array_equal(trees["vector"].work, trees["vector 2"].work):
         del trees["vector 2"]  # It would keep step with the first.
-    work = np.broadcast_to(sum(tree.work for tree in trees.values()), launch.programs)
+    blocks = len(launcher.blocks_of(launch, module))
+    work = np.broadcast_to(sum(tree.work for tree in trees.values()), blocks)
     sampled = _sample(work)
     issued = [{name: list(streams.stream(tree, each)) for name, tree in trees.items()} for each in sampled]
     timelines = [pipes.schedule(each) for each in issued]
@@ -97,17 +91,17 @@ def predict(
         programs = programs * [1, stretch, stretch]
         ratios = {pipe: ratio / stretch for pipe, ratio in ratios.items()}
         line = totals.locked.most_common(1)[0][0].location
-        bottleneck = Bottleneck("programs that wait for a lock", line or module.kernel.location)
+        bottleneck = Bottleneck(tr("programs that wait for a lock"), line or module.kernel.location)
     return Prediction(
         launch.name,
         chip,
-        round(chips.LAUNCH + chips.CORE_START * min(cores, launch.programs) + programs[:, 2].max()),
+        round(constants.LAUNCH + constants.CORE_START * min(cores, blocks) + programs[:, 2].max()),
         roofline,
         bottleneck,
         ratios,
         int(sum(totals.read.values())),
         int(sum(totals.written.values())),
-        min(cores, launch.programs),
+        min(cores, blocks),
         tuple(timeline.spans),
         programs,
         tuple(timeline.skipped),
@@ -123,30 +117,31 @@ def _build(
 ) -> tuple[dict[str, streams.Tree], streams.Totals]:
     trees, totals = {}, streams.Totals()
     changing = {tensor.untyped_storage().data_ptr() for tensor in written_tensors(launch, module)}
-    numbers: Any = np.arange(launch.programs)
+    shared = Shared(launcher.blocks_of(launch, module), vector_cores=len(module.entries))
+    given = {
+        each: value for function in module.entries for each, _, value in launcher.parameters(function, launch)
+    }
+
+    @functools.cache
+    def read(parameter: Value) -> np.ndarray:
+        if parameter not in given:
+            raise NeedsRecording
+        tensor, start = locate("", given[parameter])
+        if start or tensor.untyped_storage().data_ptr() in changing:
+            raise NeedsRecording
+        reading(tensor)
+        return Memory(copied=tensor.device.type != "cpu").add("", tensor).bytes
+
     for place, (function, sub_block) in enumerate(launcher.cores_of(module)):
         tensors = tensor_parameters(launch, function)
-
-        @functools.cache
-        def read(parameter: Value, tensors: Mapping[Value, torch.Tensor] = tensors) -> np.ndarray:
-            if parameter not in tensors or tensors[parameter].untyped_storage().data_ptr() in changing:
-                raise NeedsRecording
-            reading(tensor := tensors[parameter])
-            return Memory(copied=tensor.device.type != "cpu").add("", tensor).bytes
-
         scalars = {
-            parameter: np.array(value).astype(parameter.type.dtype)[()]
+            parameter: scalar(value, parameter.type.dtype)
             for parameter, _, value in launcher.parameters(function, launch)
             if parameter not in tensors
         }
-        registers = {
-            "hivm.hir.get_block_idx": np.ravel_multi_index(program_ids(numbers, launch.grid), launch.grid),
-            "hivm.hir.get_block_num": np.int64(launch.programs),
-            "hivm.hir.get_sub_block_idx": np.int64(sub_block),
-            "hivm.hir.get_sub_block_num": np.int64(len(module.entries)),
-        }
-        inputs = Inputs(launch.programs, scalars, registers, read, recorded[place] if recorded else None)
-        name = "cube" if launcher.is_cube(function) else "vector 2" if sub_block else "vector"
+        core = SimpleNamespace(shared=shared, number=np.arange(len(shared.blocks)), sub_block=sub_block)
+        inputs = Inputs(core, scalars, read, recorded[place] if recorded else None)
+        name = "cube" if is_cube(function) else "vector 2" if sub_block else "vector"
         sizes = {parameter: tensor.nbytes for parameter, tensor in tensors.items()}
         trees[name] = streams.build(Instances.of(function, inputs), totals, sizes)
     return trees, totals
@@ -231,7 +226,8 @@ def _bottleneck(
     line, longest = busy[pipe].most_common(1)[0]
     if line == pipes.START:
         if longest > _BUSY / 2 * cycles:
-            return Bottleneck(f"starting programs ({longest / cycles:.0%} of the time)", first)
+            cause = tr("starting programs ({share:.0%} of the time)").format(share=longest / cycles)
+            return Bottleneck(cause, first, tr("starting programs"))
         others = {name: ratio for name, ratio in ratios.items() if not name.endswith("scalar")}
         return (
             _bottleneck(busy, others, starved, cycles, first)
@@ -240,5 +236,6 @@ def _bottleneck(
         )
     cause = MEMORY if starved else PIPE_NAMES[pipe[4:]]
     if not starved and ratios[pipe] < _BUSY:
-        cause = f"pipes that wait for each other; the busiest: {cause}"
+        cause = tr("pipes that wait for each other; the busiest: {pipe}").format(pipe=cause)
+        return Bottleneck(cause, line or first, tr("pipes that wait for each other"))
     return Bottleneck(cause, line or first)

@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 
-from npulab.tensors import tensors_in
-from npulab.timing import chips
-from npulab.timing.chips import Chip
+from npulab.chips import Chip
+from npulab.executor.hivm.operations import OPERATIONS
+from npulab.language import tr
+from npulab.pytorch.tensors import tensors_in
+from npulab.timing import constants
 from npulab.timing.prediction import MEMORY, PIPE_NAMES, Bottleneck, Prediction, Roofline, Span
 
 ATTENTION = "scaled_dot_product_attention"
@@ -17,23 +19,6 @@ FUSED = (ATTENTION, "rms_norm")
 """Functions that torch takes apart on a CPU, and that Huawei's library has as one operator."""
 
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "_int_mm", "mv", "addmv")
-_MOVES = (
-    *(
-        "clone",
-        "copy",
-        "_to_copy",
-        "cat",
-        "stack",
-        "constant_pad_nd",
-        "flip",
-        "roll",
-        "repeat",
-        "tril",
-        "triu",
-    ),
-    *("fill", "zero", "zeros", "ones", "full", "arange", "scalar_tensor", "masked_fill", "slice_backward"),
-    *("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "select_backward"),
-)
 _OVERWRITES = (
     "copy",
     "fill",
@@ -45,6 +30,11 @@ _OVERWRITES = (
     "new_ones",
     "new_full",
 )
+_MOVES = (
+    *_OVERWRITES,
+    *("clone", "_to_copy", "cat", "stack", "constant_pad_nd", "flip", "roll", "repeat", "tril", "triu"),
+    *("zeros", "ones", "full", "arange", "scalar_tensor", "masked_fill", "slice_backward", "select_backward"),
+)
 _LOOK_UPS = ("index", "index_select", "embedding", "gather", "take")
 _REDUCTIONS = {
     **dict.fromkeys(("sum", "mean", "max", "min", "amax", "amin", "prod", "any", "all"), 1),
@@ -54,6 +44,7 @@ _REDUCTIONS = {
 }
 """The passes over the data that the arithmetic needs."""
 _NORMS = {"rms_norm": 6, "native_layer_norm": 9}
+_ADD = OPERATIONS["hivm.hir.vadd"].cycles or 0
 _TILE_SIDES = (16, 32, 64, 128, 256)
 _L0C_ELEMENTS = 128 * 256
 _CORE_ELEMENTS = 2048
@@ -64,14 +55,11 @@ def predict(
     name: str, pointwise: bool, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any, chip: Chip
 ) -> Prediction:
     """`name` is ATen's, with no overload and no trailing underscore."""
-    inputs = list(tensors_in([args, {key: value for key, value in kwargs.items() if key != "out"}]))
-    outputs = list(tensors_in(result))
-    inputs = inputs[1:] if name in _OVERWRITES else [*outputs, *inputs[1:]] if name in _LOOK_UPS else inputs
-    read = sum(map(_stored_bytes, {id(tensor): tensor for tensor in inputs}.values()))
-    written = sum(tensor.nbytes for tensor in outputs)
+    inputs, outputs = _operands(name, args, kwargs, result)
+    read, written = traffic(name, args, kwargs, result)
     largest = max([*inputs, *outputs], key=torch.Tensor.numel)
-    repeats = largest.numel() * 4 / chips.REPEAT  # The arithmetic is in float32.
-    start, passes, known, calibrated = chips.REDUCTION_START, 1.0, True, False
+    repeats = largest.numel() * 4 / constants.REPEAT  # The arithmetic is in float32.
+    start, passes, known, calibrated = constants.REDUCTION_START, 1.0, True, False
     busy: dict[str, float] = {}
     cube = 0.0
     if name in _PRODUCTS:
@@ -80,30 +68,30 @@ def predict(
         busy, cube = _product(
             math.prod(a.shape[:-2]), a.shape[-2], a.shape[-1], columns, a.element_size(), chip
         )
-        start, passes, calibrated = chips.MATMUL_START, 0, a.element_size() == 2
+        start, passes, calibrated = constants.MATMUL_START, 0, a.element_size() == 2
     elif name == ATTENTION:
         (*batch, queries, depth), keys = inputs[0].shape, inputs[1].shape[-2]
         share = 0.5 if kwargs.get("is_causal") or any(each is True for each in args[5:6]) else 1
         busy, cube = _product(
             2 * share * math.prod(batch), queries, depth, keys, inputs[0].element_size(), chip
         )
-        repeats = share * math.prod(batch) * queries * keys * 4 / chips.REPEAT
-        start, passes = chips.MATMUL_START, _REDUCTIONS["_softmax"] + 2
+        repeats = share * math.prod(batch) * queries * keys * 4 / constants.REPEAT
+        start, passes = constants.MATMUL_START, _REDUCTIONS["_softmax"] + 2
     elif name in _NORMS:
-        passes, calibrated = _NORMS[name] * chips.NORM_PASS / chips.PER_REPEAT["vadd"], True
+        passes, calibrated = _NORMS[name] * constants.NORM_PASS / _ADD, True
     elif pointwise or name in _MOVES:
         broadcasts = pointwise and any(0 < tensor.numel() - 1 < largest.numel() - 1 for tensor in inputs)
-        start = chips.BROADCAST_START * broadcasts
+        start = constants.BROADCAST_START * broadcasts
         calibrated = name not in _MOVES and largest.element_size() < 8
         if broadcasts and any(
             tensor.numel() > 1 and tensor.shape[-1] < largest.shape[-1] for tensor in inputs
         ):
-            passes = chips.COLUMN_BROADCAST / chips.PER_REPEAT["vadd"]
+            passes = constants.COLUMN_BROADCAST / _ADD
     else:
         passes, known = _REDUCTIONS.get(name, 1), name in _REDUCTIONS or name in _LOOK_UPS
     memory, core = chip.memory_cycles(read, written), "aic" if busy else "aiv"
     if passes:
-        busy["aiv_vec"] = repeats * passes * chips.PER_REPEAT["vadd"] / chip.vector_cores
+        busy["aiv_vec"] = repeats * passes * _ADD / chip.vector_cores
     limit = max([*busy], key=busy.__getitem__)
     cause = MEMORY if memory >= busy[limit] else PIPE_NAMES[limit[4:]]
     # Loads and stores share the memory's time in proportion to their bytes.
@@ -115,7 +103,13 @@ def predict(
         if core == "aic"
         else min(math.ceil(largest.numel() / _CORE_ELEMENTS), chip.vector_cores)
     )
-    begin = chips.LAUNCH + chips.CORE_START * cores + chips.PROGRAM_START + 2 * chips.TRANSFER_LATENCY + start
+    begin = (
+        constants.LAUNCH
+        + constants.CORE_START * cores
+        + constants.PROGRAM_START
+        + 2 * constants.TRANSFER_LATENCY
+        + start
+    )
     cycles = begin + max(busy.values())
     spans = [
         Span("cube" if pipe[:3] == "aic" else "vector", pipe[4:], begin, begin + time, name)
@@ -126,7 +120,7 @@ def predict(
         chip,
         round(cycles),
         Roofline.of(chip, read, written, cube, repeats * bool(passes)),
-        Bottleneck(cause if cycles > 2 * begin else "starting the operator"),
+        Bottleneck(cause if cycles > 2 * begin else tr("starting the operator")),
         {pipe: time / cycles for pipe, time in busy.items()},
         read,
         written,
@@ -135,6 +129,23 @@ def predict(
         uncosted=() if known else (name,),
         calibrated=calibrated,
     )
+
+
+def traffic(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> tuple[int, int]:
+    """The bytes read and written, if the operator moves each operand once."""
+    inputs, outputs = _operands(name, args, kwargs, result)
+    read = sum(map(_stored_bytes, {id(tensor): tensor for tensor in inputs}.values()))
+    return read, sum(tensor.nbytes for tensor in outputs)
+
+
+def _operands(
+    name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
+) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+    inputs = list(tensors_in([args, {key: value for key, value in kwargs.items() if key != "out"}]))
+    outputs = list(tensors_in(result))
+    if name in _OVERWRITES:
+        return [] if name == "fill" else inputs[1:], outputs
+    return [*outputs, *inputs[1:]] if name in _LOOK_UPS else inputs, outputs
 
 
 def _stored_bytes(tensor: torch.Tensor) -> int:
@@ -146,14 +157,14 @@ def _stored_bytes(tensor: torch.Tensor) -> int:
 def _product(batch: float, m: int, k: int, n: int, size: int, chip: Chip) -> tuple[dict[str, float], float]:
     """The cycles of one core's pipes with the best tile, and the cube cycles of the whole product."""
     depth = math.ceil(k * size / 32) * (2 if size == 4 else 1)
-    link = chips.L1_LINK / (chips.UNALIGNED_LOADS if k * size % chips.REPEAT else 1)
+    link = constants.L1_LINK / (constants.UNALIGNED_LOADS if k * size % constants.REPEAT else 1)
 
     def with_tile(rows: int, columns: int) -> dict[str, float]:
         rounds = math.ceil(batch * math.ceil(m / rows) * math.ceil(n / columns) / chip.cube_cores)
         return {
             "aic_mac": rounds * depth * rows * columns / 256,
             "aic_mte2": rounds * k * size * (min(rows, m) + min(columns, n)) / link,
-            "aic_fixpipe": rounds * size * min(rows, m) * min(columns, n) / chips.FIXPIPE_LINK,
+            "aic_fixpipe": rounds * size * min(rows, m) * min(columns, n) / constants.FIXPIPE_LINK,
         }
 
     tiles = (tile for tile in itertools.product(_TILE_SIDES, repeat=2) if math.prod(tile) <= _L0C_ELEMENTS)

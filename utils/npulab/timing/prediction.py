@@ -6,20 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npulab.location import Location
-from npulab.timing.chips import Chip
+from npulab.chips import Chip
+from npulab.language import tr
+from npulab.msprof import PIPE_NAMES
+from npulab.usercode.location import Location
 
-PIPE_NAMES = {
-    "mte2": "loads (MTE2)",
-    "mte1": "L1 to L0 (MTE1)",
-    "mac": "cube unit",
-    "vec": "vector unit",
-    "mte3": "stores (MTE3)",
-    "fixpipe": "stores (FixPipe)",
-    "scalar": "scalar unit",
-}
-"""By the name that Ascend's profiler has for each pipe."""
-MEMORY = "memory bandwidth"
+MEMORY = tr("memory bandwidth")
 
 
 class Span(NamedTuple):
@@ -42,9 +34,16 @@ class Span(NamedTuple):
 class Bottleneck:
     cause: str
     line: Location | None = None
+    short: str = ""
+
+    @property
+    def brief(self) -> str:
+        return self.short or self.cause
 
     def __str__(self) -> str:
-        return f"{self.cause}, at {self.line}: {self.line.text}" if self.line else self.cause
+        if not self.line:
+            return self.cause
+        return tr("{cause}, at {line}: {text}").format(cause=self.cause, line=self.line, text=self.line.text)
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
+from npulab.chips import CHIPS
+from npulab.language import tr
 from npulab.pto.estimate import MEGAHERTZ, Estimate
-from npulab.timing.chips import CHIPS
 from npulab.timing.prediction import PIPE_NAMES, Bottleneck, Prediction, Roofline
 
 # That model has 24 cube cores, whatever the host.
-_CHIP = replace(CHIPS["Ascend910B1"], name="PyPTO's model", megahertz=MEGAHERTZ)
+CHIP = replace(CHIPS["Ascend910B1"], name="PyPTO's model", megahertz=MEGAHERTZ)
 _PIPES = {
     "vector": {"MTE_IN": "aiv_mte2", "VECTOR_ALU": "aiv_vec", "MTE_OUT": "aiv_mte3"},
     "cube": {"MTE_IN": "aic_mte2", "MTE1": "aic_mte1", "CUBE": "aic_mac", "MTE_OUT": "aic_fixpipe"},
@@ -21,15 +22,15 @@ def predict(estimate: Estimate) -> Prediction:
         for pipe in names.keys() & core.pipes.keys():
             ratios[names[pipe]] = sum(end - start for start, end in core.pipes[pipe]) / estimate.cycles
     if max(core.busy for core in estimate.cores) < estimate.cycles / 2:
-        cause = "cores that wait for tasks"
+        cause = tr("cores that wait for tasks")
     else:
-        cause = PIPE_NAMES[max(ratios, key=ratios.__getitem__)[4:]] if ratios else "not recorded"
+        cause = PIPE_NAMES[max(ratios, key=ratios.__getitem__)[4:]] if ratios else tr("not recorded")
     cube = sum(end - start for core in estimate.cores for start, end in core.pipes.get("CUBE", ()))
     return Prediction(
         estimate.name,
-        _CHIP,
+        CHIP,
         estimate.cycles,
-        Roofline.of(_CHIP, estimate.bytes_read, estimate.bytes_written, cube),
+        Roofline.of(CHIP, estimate.bytes_read, estimate.bytes_written, cube),
         Bottleneck(cause),
         {pipe: ratio for pipe, ratio in sorted(ratios.items()) if ratio},
         estimate.bytes_read,

@@ -1,8 +1,9 @@
 """A core's instructions for all programs as a tree, and the stream of them that one program issues."""
 
 import functools
+import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from npulab.executor.hivm.instances import Instances
 from npulab.mlir.ir import Op, Value
-from npulab.timing import chips
+from npulab.timing import constants
 from npulab.timing.costs import Instruction, instructions
 
 _LOOP_CYCLES = 2  # A comparison and a branch.
@@ -52,6 +53,11 @@ class Tree:
     children: "list[Instruction | Tree]"
     work: Any
     """For each instance, the cycles that it would take if no two pipes worked at once."""
+
+    @functools.cached_property
+    def parts(self) -> "list[_Row | Tree]":
+        groups = itertools.groupby(self.children, type)
+        return [part for kind, group in groups for part in (group if kind is Tree else [_Row(group)])]  # type: ignore[misc]
 
 
 def build(instances: Instances, totals: Totals, tensor_bytes: dict[Value, int]) -> Tree:
@@ -101,18 +107,35 @@ def _is_scalar(child: object) -> bool:
 def _work(child: Instruction | Tree) -> Any:
     if isinstance(child, Tree):
         return child.instances.totals(child.work)
-    return child.cycles + child.latency + chips.ISSUE * (child.kind in ("run", "multiply"))
+    return child.cycles + child.latency + constants.ISSUE * (child.kind in ("run", "multiply"))
 
 
 class Issued(NamedTuple):
-    """One instance of an instruction."""
+    """One instance of some instructions in a row."""
 
-    instruction: Instruction
-    cycles: float
-    latency: float
-    number: int
+    instructions: list[Instruction]
+    figures: list[float]
+    """The cycles, the latency and the number of each."""
     weight: float
     iteration: int
+
+
+class _Row:
+    """Instructions that follow each other. Few of their figures differ between instances."""
+
+    def __init__(self, instructions: Iterable[Any]) -> None:
+        self.instructions = list(instructions)
+        figures = [
+            figure for each in self.instructions for figure in (each.cycles, each.latency, each.number)
+        ]
+        self.varying = [(place, figure) for place, figure in enumerate(figures) if np.ndim(figure)]
+        self.fixed = [0.0 if np.ndim(figure) else float(figure) for figure in figures]
+
+    def at(self, instance: int) -> list[float]:
+        figures = self.fixed.copy()
+        for place, figure in self.varying:
+            figures[place] = figure.item(instance)
+        return figures
 
 
 class Skip(NamedTuple):
@@ -121,16 +144,11 @@ class Skip(NamedTuple):
     factor: float | None
 
 
-def _at(figure: Any, instance: int) -> Any:
-    return figure[instance].item() if getattr(figure, "ndim", 0) else float(figure)
-
-
 def stream(tree: Tree, instance: int, weight: float = 1, iteration: int = 0) -> Iterator[Issued | Skip]:
     """The instructions of one instance. Of a long loop, it has both ends and a sample of the middle."""
-    for child in tree.children:
-        if isinstance(child, Instruction):
-            figures = (_at(figure, instance) for figure in (child.cycles, child.latency, child.number))
-            yield Issued(child, *figures, weight, iteration)  # type: ignore[call-arg]
+    for child in tree.parts:
+        if isinstance(child, _Row):
+            yield Issued(child.instructions, child.at(instance), weight, iteration)
             continue
         first, end = child.instances.starts[instance : instance + 2].tolist()
         if end - first == 1:

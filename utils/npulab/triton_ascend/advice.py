@@ -2,6 +2,8 @@
 
 import re
 
+from npulab.language import join, tr
+
 _SAYS_NOTHING = (
     r"forget to add @triton.jit|AssertionError\(\)|incompatible function arguments"
     r"|pointer<|'pointer_type'|<built-in"
@@ -11,110 +13,126 @@ _SAYS_NOTHING = (
 # What Triton says, what the learner's line holds, and what to tell them.
 _MISTAKES = (
     (
-        r"stopped at the limit",
-        r"",
-        "A tl.static_range is unrolled when the kernel is compiled. For many iterations, use range.",
-    ),
-    (
         r"The condition is a tile",
         r"",
-        "`if` and `while` need one truth value. To choose lane by lane, use tl.where(condition, a, b).",
+        tr("`if` and `while` need one truth value. To choose lane by lane, use tl.where(condition, a, b)."),
     ),
     (
         r"",
         r"\btorch\.\w+\(|\b(np|numpy|math)\.\w+\(",
-        "A kernel cannot call torch or NumPy. Use Triton's own functions, such as tl.maximum and tl.exp.",
+        tr("A kernel cannot call torch or NumPy. Use Triton's own functions, such as tl.maximum and tl.exp."),
     ),
     (
         r"(operands of type .*|value element type.|but got |cannot cast )pointer<|add pointers|'pointer_type'",
         r"",
-        "This is a pointer, and not the values at it. Load them first: tl.load(pointer + offsets).",
+        tr("This is a pointer, and not the values at it. Load them first: tl.load(pointer + offsets)."),
     ),
     (
         r"Unsupported ptr type",
         r"",
-        "The first argument must be a pointer, and this is a value. Write tl.store(pointer + offsets, values).",
+        tr(
+            "The first argument must be a pointer, and this is a value. Write tl.store(pointer + offsets, values)."
+        ),
     ),
     (
         r"Mask must have boolean scalar type",
         r"",
-        "A mask is made of truth values, and a torch.bool tensor is loaded as int8. Write mask=values != 0.",
+        tr(
+            "A mask is made of truth values, and a torch.bool tensor is loaded as int8. Write mask=values != 0."
+        ),
     ),
     (
         r"'constexpr' object has no attribute 'to'",
         r"",
-        "This value is a constant. Triton also makes an integer argument a constant when it is 1. Write "
-        "tl.cast(value, dtype), or name the argument in triton.jit(do_not_specialize=[...]).",
+        tr(
+            "This value is a constant. Triton also makes an integer argument a constant when it is 1. Write "
+            "tl.cast(value, dtype), or name the argument in triton.jit(do_not_specialize=[...])."
+        ),
     ),
     (
         r"unexpected type fp8",
         r"",
-        "The Ascend 910B and 910C have no fp8. Use int8 with a scale, as in lesson 17, or float16.",
+        tr("The Ascend 910B and 910C have no fp8. Use int8 with a scale, as in lesson 17, or float16."),
     ),
     (
         r"forget to add @triton.jit|unsupported tensor index|__setitem__|AssertionError\(\)",
         r"_ptr\w*\[",
-        "A pointer cannot be indexed. Use tl.load(pointer + offsets) and tl.store(pointer + offsets, values).",
+        tr(
+            "A pointer cannot be indexed. Use tl.load(pointer + offsets) and tl.store(pointer + offsets, values)."
+        ),
     ),
     (
         r"AssertionError\(\)",
         r"\][ *+/-]*=[^=]",
-        "A tile cannot be changed in place. Make a new one: tile = tl.where(condition, value, tile).",
+        tr("A tile cannot be changed in place. Make a new one: tile = tl.where(condition, value, tile)."),
     ),
     (
         r"forget to add @triton.jit|axis|constexpr|create_reduce",
         r"tl\.(min|max)\(\s*\w+\s*,\s*([A-Za-z_]\w*|-?\d*\.\d*)\s*\)",
-        "tl.min and tl.max reduce one tile along an axis. To compare two values, use tl.minimum or tl.maximum.",
+        tr(
+            "tl.min and tl.max reduce one tile along an axis. To compare two values, use tl.minimum or tl.maximum."
+        ),
     ),
     (
         r"unsupported tensor index|forget to add @triton.jit|__setitem__",
         r"\w\[",
-        "A tile takes only `:` and `None` as indices. To pick out one lane, zero the others with tl.where, "
-        "then use tl.sum.",
+        tr(
+            "A tile takes only `:` and `None` as indices. To pick out one lane, zero the others with tl.where, then "
+            "use tl.sum."
+        ),
     ),
     (
         r"ptr type matches value type|Value argument cannot be block type",
         r"",
-        "This is one pointer and a whole tile of values. Reduce the tile first (tl.sum, tl.max), or add "
-        "offsets to the pointer.",
+        tr(
+            "This is one pointer and a whole tile of values. Reduce the tile first (tl.sum, tl.max), or add offsets "
+            "to the pointer."
+        ),
     ),
     (
         r"arange's arguments must be of type tl.constexpr",
         r"",
-        "A tile's size is fixed when the kernel is compiled. Use a `BLOCK: tl.constexpr` argument, and mask "
-        "the lanes past the end.",
+        tr(
+            "A tile's size is fixed when the kernel is compiled. Use a `BLOCK: tl.constexpr` argument, and mask the "
+            "lanes past the end."
+        ),
     ),
-    (r"__r?pow__", r"", "A tile has no `**`. Write x * x, or use tl.sqrt or tl.exp."),
+    (r"__r?pow__", r"", tr("A tile has no `**`. Write x * x, or use tl.sqrt or tl.exp.")),
     (
         r"permute dims must have the same length",
         r"",
-        "With more than two axes, give the new order of all of them, as in tl.trans(tile, 0, 2, 1).",
+        tr("With more than two axes, give the new order of all of them, as in tl.trans(tile, 0, 2, 1)."),
     ),
     (
         r"Loop-carried variable",
         r"",
-        "Start the variable with the dtype and shape that it will have, such as 0.0 or tl.zeros((BLOCK,), "
-        "tl.float32).",
+        tr(
+            "Start the variable with the dtype and shape that it will have, such as 0.0 or tl.zeros((BLOCK,), "
+            "tl.float32)."
+        ),
     ),
     (
         r"Expected shape/strides/offsets/block_shape to have the same length",
         r"",
-        "Give each one entry for each axis, and write the tuples out in the call: Triton-Ascend 3.2.0 does "
-        "not take a tuple from a variable here.",
+        tr(
+            "Give each one entry for each axis, and write the tuples out in the call: Triton-Ascend 3.2.0 does not "
+            "take a tuple from a variable here."
+        ),
     ),
     (
         r"Expected argument 0 to have type 'bf16' but got 'f32'",
         r"",
-        "The combine function turns bfloat16 into float32. Convert the tile with .to(tl.float32) first.",
+        tr("The combine function turns bfloat16 into float32. Convert the tile with .to(tl.float32) first."),
     ),
 )
 
 
 def with_advice(reason: str, quoted: str) -> str:
     """The quoted line, Triton's reason, and our advice if we have any."""
-    said = re.sub(r"^(?:\w*(?:Error|Exception)\w*(?:: |\(\)$))+", "", reason)
+    types = re.match(r"(?:\w*(?:Error|Exception)\w*(?:: |\(\)$))+", reason)
+    said = reason[types.end() :] if types else reason
     for says, holds, advice in _MISTAKES:
         if re.search(says, reason) and re.search(holds, quoted.replace("tl.math.", "tl.")):
             misleading = re.search(_SAYS_NOTHING, reason)
-            return f"{quoted}\n{advice}" if misleading else f"{quoted}\n{said}\n{advice}"
-    return f"{quoted}\n{said}".rstrip()
+            return join("\n", [quoted, "" if misleading else said, advice])
+    return join("\n", [quoted, said])

@@ -3,25 +3,25 @@
 import difflib
 import math
 import re
-import traceback
 from typing import Any
 
-from npulab.errors import Explained, KernelError, SetupError
-from npulab.introspection import reachable
-from npulab.location import Location, is_library, quote_caller
+from npulab.errors import Explained, KernelError, Kind, SetupError
+from npulab.language import join, tr
 from npulab.triton_ascend.advice import with_advice
-from npulab.triton_ascend.patches import Call, failed_call
+from npulab.triton_ascend.patches import failed_call
 from npulab.triton_ascend.transport import definition_line
+from npulab.triton_ascend.worker import TILE_AS_CONDITION
+from npulab.usercode.introspection import reachable
+from npulab.usercode.location import Location, is_library, quote_caller
 
 MAX_PROGRAMS = 65_535
-_AFTER_TRITON = ("npulab.timing", "npulab.npuir", "npulab.executor.hivm")
 
 
-def explained(error: Exception, call: Call | None = None) -> KernelError:
+def explained(error: Exception) -> KernelError:
     """`error` for a learner. What Triton did not raise is raised again: it is an ordinary Python error."""
     if isinstance(error, KernelError):
         return error
-    if (call := call or failed_call(error)) is None or isinstance(error, Explained):
+    if (call := failed_call(error)) is None or isinstance(error, Explained):
         raise error
     if "grid should be less than" in str(error):
         return grid_limit(call.grid_size(), quote_caller(error))
@@ -32,24 +32,27 @@ def explained(error: Exception, call: Call | None = None) -> KernelError:
     if isinstance(error, AttributeError) and (message := _unknown_name(error, call.kernel)):
         return KernelError("compile", message)
     if isinstance(error, RecursionError) and (line := _recursive_call(call.kernel)):
-        advice = "Triton expands every call when it compiles, so use a loop."
-        return KernelError("compile", f"A Triton function cannot call itself.\n{line.quote()}\n{advice}")
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
-    if any(name.startswith(_AFTER_TRITON) for name in modules):
-        error.add_note("Triton accepted this launch. The error is a fault in npulab, and not in your kernel.")
-        raise error
+        advice = tr("Triton expands every call when it compiles, so use a loop.")
+        return _error("compile", tr("A Triton function cannot call itself."), line.quote(), advice)
+    problem: str
     if isinstance(call.grid, int):
-        problem = f"The grid must be a tuple: write ({call.grid},) for {call.grid} programs."
+        problem = tr("The grid must be a tuple: write ({grid},) for {grid} programs.").format(grid=call.grid)
     else:
         problem = f"{type(error).__name__}: {error}".replace("dynamic_func()", f"{call.name}()")
-    return KernelError("compile", f"Triton refused this launch. {problem}\n{quote_caller(error)}")
+    return _error("compile", tr("Triton refused this launch.") + " " + problem, quote_caller(error))
+
+
+def _error(kind: Kind, *lines: str) -> KernelError:
+    return KernelError(kind, join("\n", lines))
 
 
 def require_not_interpreted(fn: object) -> None:
     if any(type(each).__name__ == "InterpretedFunction" for each in reachable(fn)):
         raise SetupError(
-            "This kernel was defined while TRITON_INTERPRET was set. Triton's interpreter would run it, with none "
-            'of our checks. Run `del os.environ["TRITON_INTERPRET"]`, and define the kernel again.'
+            tr(
+                "This kernel was defined while TRITON_INTERPRET was set. Triton's interpreter would run it, with "
+                'none of our checks. Run `del os.environ["TRITON_INTERPRET"]`, and define the kernel again.'
+            )
         )
 
 
@@ -58,12 +61,22 @@ def is_refusal(error: Exception) -> bool:
     return hasattr(error, "stage_name")
 
 
+def could_abort(error: Exception) -> bool:
+    """Whether the worker's refusal was, or forestalled, a failure of native code, which would end the notebook."""
+    cause: BaseException | None = error
+    while cause and getattr(cause, "error_message", None) != TILE_AS_CONDITION:
+        cause = cause.__cause__
+    return is_refusal(error) or cause is not None
+
+
 def grid_limit(grid: tuple[int, ...], quoted: str) -> KernelError:
     product = f"{' × '.join(f'{size:,}' for size in grid)} = " if len(grid) > 1 else ""
-    return KernelError(
+    problem = tr("This grid has {product}{programs:,} programs, and Ascend takes at most {most:,}.")
+    return _error(
         "grid-limit",
-        f"This grid has {product}{math.prod(grid):,} programs, and Ascend takes at most {MAX_PROGRAMS:,}.\n"
-        f"{quoted}\nLaunch one program for each core (lab.vector_cores), and loop inside the kernel:\n"
+        problem.format(product=product, programs=math.prod(grid), most=MAX_PROGRAMS),
+        quoted,
+        tr("Launch one program for each core (lab.vector_cores), and loop inside the kernel:"),
         "    for block in range(tl.program_id(0), blocks, tl.num_programs(0)):",
     )
 
@@ -104,8 +117,8 @@ def _unknown_name(error: AttributeError, kernel: Any) -> str | None:
             known = {each: prefix for prefix, module in modules.items() for each in dir(module)}
             near = [f"{known[each]}.{each}" for each in difflib.get_close_matches(name, known)]
             quoted = _line_in(function, source.count("\n", 0, use.end()) + 1).quote()
-            advice = f"\nThe nearest names: {', '.join(near)}." if near else ""
-            return f"{use[1]}.{name} does not exist.\n{quoted}{advice}"
+            advice = tr("The nearest names: {names}.").format(names=", ".join(near)) if near else ""
+            return join("\n", [tr("{name} does not exist.").format(name=f"{use[1]}.{name}"), quoted, advice])
     return None
 
 
@@ -119,30 +132,32 @@ def _front_end(error: BaseException, kernel: Any) -> KernelError:
         elif cause.src in functions and hasattr(cause.node, "lineno"):
             quoted = _line_in(functions[cause.src], cause.node.lineno).quote()
         if type(cause).__name__ == "CompileTimeAssertionFailure":
-            reason = f"A static_assert failed. {cause.error_message}"
+            reason = tr("A static_assert failed.") + f" {cause.error_message}".rstrip()
         else:
             reason = getattr(cause, "error_message", None) or reason
+            reason = re.sub(r"(?s)^(\w+)\((['\"])(.*)\2\)$", r"\1: \3", reason).replace("\\n", " ").rstrip()
         cause = cause.__cause__
-    reason = re.sub(r"(?s)^(\w+)\((['\"])(.*)\2\)$", r"\1: \3", reason).replace("\\n", " ")
+    if reason == TILE_AS_CONDITION:  # The worker sends it as a plain string.
+        reason = tr("The condition is a tile.")
     if "exceeds triton maximum tensor numel" in reason or "TRITON_MAX_TENSOR_NUMEL" in reason:
-        advice = "A tile may have 1,048,576 elements at most, and Ascend's buffer holds far fewer."
-        return KernelError("ub-overflow", f"This tile is too big.\n{quoted}\n{advice}")
-    return KernelError("compile", f"Triton could not compile this line.\n{with_advice(reason, quoted)}")
+        advice = tr("A tile may have 1,048,576 elements at most, and Ascend's buffer holds far fewer.")
+        return _error("ub-overflow", tr("This tile is too big."), quoted, advice)
+    return _error("compile", tr("Triton could not compile this line."), with_advice(reason, quoted))
 
 
 def _back_end(log: str, kernel: Any) -> KernelError:
     places = (Location(file, int(line)) for file, line in re.findall(r'([^\s"(]+)"?:(\d+):\d+', log))
     quoted = next((at for at in places if at.text and not is_library(at.file)), _line_in(kernel, 1)).quote()
     if overflow := re.search(r"(\w+) overflow, requires (\d+) bits while (\d+) bits available", log):
-        return KernelError(
-            "ub-overflow",
-            f"This kernel needs {int(overflow[2]) // 8:,} bytes of {overflow[1].upper()}, and "
-            f"{int(overflow[3]) // 8:,} are available.\n{quoted}\n"
-            "Use a smaller block. lab.compile_for_npu shows which lines take the room.",
+        memory, needed, available = overflow[1].upper(), int(overflow[2]) // 8, int(overflow[3]) // 8
+        problem = tr("This kernel needs {needed:,} bytes of {memory}, and {available:,} are available.")
+        advice = tr("Use a smaller block. lab.compile_for_npu shows which lines take the room.")
+        return _error(
+            "ub-overflow", problem.format(needed=needed, memory=memory, available=available), quoted, advice
         )
     lines = [line for line in log.splitlines() if line.strip() and not line.startswith(("///", "[INFO]"))]
     errors = [line.partition("error: ")[2] for line in lines if "error: " in line] or lines[1:]
     # A failed assertion comes with the path of the machine that built the compiler.
     errors = [re.sub(r"^\S+: /\S+: ", "", line) for line in errors]
     reason = "\n".join(line[:300] for line in dict.fromkeys(errors[:4]))
-    return KernelError("compile", f"The compiler rejected this kernel.\n{with_advice(reason, quoted)}")
+    return _error("compile", tr("The compiler rejected this kernel."), with_advice(reason, quoted))

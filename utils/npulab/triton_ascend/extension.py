@@ -8,7 +8,6 @@ import dataclasses
 import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any, NoReturn
 
 _FROM_LANGUAGE = """cast compile_hint extract_slice flip get_element insert_slice multibuffer parallel sort
@@ -63,7 +62,7 @@ class _HostDescriptor:
         return cls()
 
 
-def _module(name: str, **members: Any) -> ModuleType:
+def _module(name: str, **members: Any) -> None:
     def missing(member: str) -> NoReturn:
         raise AttributeError(f"{name}.{member} is not in Triton-Ascend 3.2.0, which the cpu back end uses.")
 
@@ -71,4 +70,3 @@ def _module(name: str, **members: Any) -> ModuleType:
     vars(module).update(members, __getattr__=missing)
     parent, _, last = name.rpartition(".")
     setattr(importlib.import_module(parent), last, module)
-    return module

@@ -1,24 +1,29 @@
 """Asks the worker for a kernel's IR, and raises its errors as Triton would have."""
 
 import builtins
-import contextlib
 import functools
-import io
+import inspect
 import os
 import re
+import signal
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from npulab import isolate
-from npulab.errors import Unavailable
-from npulab.launch import KernelIR, Launch, Linalg
+from npulab.errors import KernelError, SetupError
+from npulab.language import tr
+from npulab.launch import KernelIR, Launch, Linalg, own_stage
 from npulab.mlir.origins import Origins
-from npulab.triton_ascend import installation, transport, worker
+from npulab.system import isolate
+from npulab.triton_ascend import transport, worker
 from npulab.triton_ascend.installation import Installation
 
 LIMITS = isolate.Limits(seconds=60)
 _OUR_VARIABLES = ("TRITON_INTERPRET", "TRITON_KERNEL_DUMP", "TRITON_KERNEL_OVERRIDE", "TRITON_CACHE_MANAGER")
+# Triton-Ascend hides the first from the compiler. The second would name the worker's chip, and not the one asked for.
+_NOT_FOR_COMPILER = re.compile(
+    r', mix_mode\s*=\s*"[^"]*"|(, )?hacc\.target = #hacc\.target<"[^"]*">(?(1)|(?:, )?)'
+)
 
 
 class StageError(Exception):
@@ -33,77 +38,103 @@ class FrontEnd:
     """One Triton-Ascend, in a worker process."""
 
     def __init__(self, source: Installation) -> None:
-        self.version = source.version
+        self.source = source
         # A host's Triton-Ascend may import torch, and the worker must not open the device.
         variables = {k: v for k, v in os.environ.items() if not k.startswith("TRITON_")}
         variables["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
-        prepare = functools.partial(worker.prepare, str(source.folder), str(installation.folder()))
+        prepare = functools.partial(worker.prepare, str(source.folder))
         self.worker = isolate.Worker(source.python, prepare, variables)
-        self._ask = functools.lru_cache(maxsize=256)(self.worker.call)
+        self._ask = functools.lru_cache(maxsize=256)(self._call)
 
     def lower_source(self, source: Any, constants: Mapping[str, Any], options: Mapping[str, Any]) -> KernelIR:
         """The IR of an `ASTSource`, with some of its constants replaced."""
         fields = source.fn, source.signature, {**source.constants, **constants}, source.attrs.to_dict()
-        return self._lower(functools.partial(worker.compile_source, *fields, dict(options)))[0]
+        return self._lower(functools.partial(worker.compile_source, *fields, dict(options)), silent=False)[0]
 
     def describe(self, kernel: Any, grid: tuple[int, int, int], bound: Mapping[str, Any]) -> Launch:
         """The launch of `kernel` with these arguments and options, as Triton-Ascend compiles it."""
 
+        parameters = inspect.signature(kernel.fn).parameters.values()
+        constants = {
+            each.name: bound[each.name] for each in parameters if "constexpr" in str(each.annotation)
+        }
+
         def lower(changed: Mapping[str, Any]) -> tuple[KernelIR, worker.Output]:
             values = {name: _without_data(value) for name, value in {**bound, **changed}.items()}
             # The other arguments' values only choose a specialisation, so equal requests are likelier.
-            values |= {p.name: _specimen(values[p.name]) for p in kernel.params if not p.is_constexpr}
-            with contextlib.redirect_stdout(io.StringIO()):  # The device's own compilation prints too.
-                return self._lower(functools.partial(worker.compile_call, kernel, values))
+            values |= {name: _specimen(values[name]) for name in kernel.arg_names if name not in constants}
+            # The device's own compilation prints too.
+            return self._lower(functools.partial(worker.compile_call, kernel, values), silent=True)
 
         ir, output = lower({})
-        arguments = {name: bound[name] for name in output.arguments}
-        constants = {each.name: bound[each.name] for each in kernel.params if each.is_constexpr}
+        arguments = {name: bound[name] for name in ir.signature}
         name = kernel.fn.__name__
         return Launch(name, grid, arguments, constants, output.options, ir, lambda changed: lower(changed)[0])
 
-    def _lower(self, compile: Callable[[], None]) -> tuple[KernelIR, worker.Output]:
+    def _lower(self, compile: Callable[[], None], *, silent: bool) -> tuple[KernelIR, worker.Output]:
         variables = {
             k: v for k, v in os.environ.items() if k.startswith("TRITON_") and k not in _OUR_VARIABLES
         }
-        # Both requests are pickled now, because the kernel's globals may change before the second is made.
-        first, origins = transport.dumps(functools.partial(worker.run_to, "ttir", compile, variables))
-        second, _ = transport.dumps(functools.partial(worker.run_to, "ttadapter", compile, variables))
-        try:
-            output = self._ask(first, LIMITS)
-        except worker.Refused as refusal:
-            causes, printed = refusal.args
-            error = _as_triton_error(causes, printed, origins)
+        with own_stage():
+            # Both requests are pickled now, because the kernel's globals may change before the second is made.
+            first, origins = transport.dumps(
+                functools.partial(worker.run_to, "ttir", compile, variables, silent)
+            )
+            second, _ = transport.dumps(
+                functools.partial(worker.run_to, "ttadapter", compile, variables, True)
+            )
+            output = self._ask(first)
+        if isinstance(output, worker.Refused):
+            error = _as_triton_error(output.args[0], output.args[1], origins)
             raise error from error.__cause__
-        except (isolate.Died, isolate.TimeExceeded, isolate.MemoryExceeded) as failure:
-            raise _stage_error(origins.restore(_describe(failure))) from None
-        if not output.generic:
-            reason = output.unreadable.partition("error: ")[2].partition("\n")[0]
-            raise Unavailable(f"npulab cannot read the IR of Triton-Ascend {self.version} here: {reason}")
         ir = KernelIR(
             output.text,
             output.generic,
             origins,
-            self.version,
+            self.source.version,
             output.compiler_flags,
             repr(output.options),
             functools.partial(self._adapt, second),
             tuple(origins.find_all(" ".join(output.dropped_advances))),
             tuple(origins.find_all(" ".join(output.zero_filled))),
+            output.signature,
         )
         return ir, output
 
     def _adapt(self, request: bytes) -> Linalg:
-        try:
-            with contextlib.redirect_stdout(io.StringIO()):
-                text = self.worker.call(request, LIMITS).text
-        except worker.Refused as refusal:
-            causes, printed = refusal.args
+        output = self._call(request)
+        if isinstance(output, worker.Refused):
+            causes, printed = output.args
             return Linalg("", f"{printed}\n{causes[0].message}")
-        except (isolate.Died, isolate.TimeExceeded, isolate.MemoryExceeded) as failure:
-            return Linalg("", f"error: {_describe(failure)}")
-        # Triton-Ascend keeps this attribute for its launcher, and hides it from the compiler.
-        return Linalg(re.sub(r', mix_mode\s*=\s*"[^"]*"', "", text))
+        return Linalg(_NOT_FOR_COMPILER.sub("", output.text))
+
+    def _call(self, request: bytes) -> worker.Output | worker.Refused:
+        """A failure that says nothing about the kernel is raised, so that no cache keeps it."""
+        reason: str
+        try:
+            return self.worker.call(request, LIMITS)
+        except worker.Refused as refusal:
+            return refusal.with_traceback(None)
+        except isolate.Died as death:
+            crashed = any(str(signal.strsignal(each)) in death.cause for each in worker.CRASHES)
+            if (crashed or "LLVM ERROR" in death.output) and not worker.EXHAUSTED.search(death.output):
+                cause = worker.Cause("RuntimeError", f"error: The compiler {death.cause}.")
+                return worker.Refused([cause], death.output[:2000])
+            reason = tr("Its process {cause}, perhaps because memory ran out. Try again.").format(
+                cause=death.cause
+            )
+        except isolate.TimeExceeded:
+            reason = tr(
+                "It was stopped at the limit of {seconds:g} s. A tl.static_range is unrolled when the kernel is "
+                "compiled. For many iterations, use range."
+            ).format(seconds=LIMITS.seconds)
+        except isolate.MemoryExceeded:
+            reason = tr("It was stopped at its limit of memory. Try smaller tiles.")
+        except (worker.Interrupted, SetupError) as error:
+            reason = str(error)
+        raise KernelError(
+            "unchecked", tr("Triton-Ascend's front end did not finish. {reason}").format(reason=reason)
+        )
 
 
 def _without_data(value: Any) -> Any:
@@ -115,13 +146,6 @@ def _specimen(value: Any) -> Any:
     if type(value) is int and value != 1 and -(2**31) <= value < 2**31:
         return 17 if value % 16 else 16
     return 0.5 if type(value) is float else value
-
-
-def _describe(failure: Exception) -> str:
-    if isinstance(failure, isolate.Died):
-        return f"The compiler {failure.cause}.\n{failure.output[:2000]}".strip()
-    limit = f"{LIMITS.seconds:g} s" if isinstance(failure, isolate.TimeExceeded) else "its memory"
-    return f"The compiler was stopped at the limit of {limit}."
 
 
 def _stage_error(message: str) -> Exception:
@@ -144,5 +168,7 @@ def _as_triton_error(causes: list[worker.Cause], printed: str, origins: Origins)
         else:
             node = SimpleNamespace(**dict(zip(("lineno", "col_offset"), cause.position or (), strict=False)))
             error = getattr(errors, cause.type, errors.CompilationError)(cause.source, node, cause.message)
+            # `diagnostics` reads these, and another release may name them otherwise.
+            vars(error).update(src=cause.source, node=node, error_message=cause.message)
         error.__cause__, chain = chain, error
     return chain

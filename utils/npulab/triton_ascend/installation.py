@@ -3,12 +3,13 @@
 import sys
 import types
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from npulab import paths, versions
+from npulab import versions
 from npulab.errors import SetupError
+from npulab.language import tr
+from npulab.system import paths
 
 
 @dataclass(frozen=True)
@@ -37,30 +38,18 @@ def is_native() -> bool:
 def ours() -> Installation:
     python = Path(sys.executable) if is_native() else python_link()
     if not (folder().is_dir() and python.exists()):
-        raise SetupError("Triton-Ascend is not installed in this environment yet. Run `npulab setup`.")
+        raise SetupError(tr("Triton-Ascend is not installed in this environment yet. Run `npulab setup`."))
     return Installation(versions.TRITON_ASCEND, (str(python.resolve()), "-I", "-S"), folder())
 
 
-def host_version() -> str | None:
-    """The version of the Triton-Ascend that `import triton` finds, without importing it."""
-    found = next(iter(metadata.distributions(name="triton-ascend")), None)
-    return found.version if found else None
-
-
-def for_npu(version: str) -> Installation:
-    """Makes `import triton` find the host's Triton-Ascend, or else `version` as set-up installed it.
-
-    Returns the installation whose front end the checks use: the same one, unless we do not know its version.
-    """
-    if host_version() is None:
-        if not folder(version).is_dir():
-            raise SetupError(f"Triton-Ascend {version} is not installed yet. Run `npulab setup`.")
+def load_hosts(version: str) -> Installation:
+    """Imports the host's Triton, or else Triton-Ascend `version` as set-up installed it."""
+    if versions.installed("triton-ascend") is None and folder(version).is_dir():
         _put_first(folder(version))
-    found = next(iter(metadata.distributions(name="triton-ascend")))
-    release = found.version.partition("+")[0]
-    if release not in versions.FRONT_ENDS:
-        return ours()
-    return Installation(release, (sys.executable, "-P"), Path(str(found.locate_file(""))))
+    require_loadable("npu", tr("Run `pip uninstall triton triton-ascend`, then `npulab setup`."))
+    triton = sys.modules["triton"]
+    release = (versions.installed("triton-ascend") or triton.__version__).partition("+")[0]
+    return Installation(release, (sys.executable, "-P"), Path(str(triton.__file__)).parents[1])
 
 
 def load_ours() -> None:
@@ -76,9 +65,11 @@ def _put_first(place: Path) -> None:
     loaded = sys.modules.get("triton")
     if loaded and "ascend" not in loaded.backends.backends:
         raise SetupError(
-            f"Upstream Triton {loaded.__version__} was loaded before npulab, and this back end needs "
-            "Triton-Ascend in its place. Restart the kernel, and make `import npulab` the first import: "
-            "torch.compile and torch.profiler load Triton too."
+            tr(
+                "Upstream Triton {version} was loaded before npulab, and this back end needs Triton-Ascend in its "
+                "place. Restart the kernel, and make `import npulab` the first import: torch.compile and "
+                "torch.profiler load Triton too."
+            ).format(version=loaded.__version__)
         )
     sys.path.insert(0, str(place))
 
@@ -100,17 +91,17 @@ class NativeName(types.ModuleType):
         )
 
 
-def require_loadable(*, ascend: bool, remedy: str) -> None:
-    """Raises unless `import triton` gives the Triton that a device needs."""
+def require_loadable(device: str, remedy: str) -> None:
+    """Raises unless `import triton` gives a Triton that drives a device of this type."""
     try:
         import triton
-        import triton.language as tl
-    except ImportError as error:
-        raise SetupError(f"Triton does not load ({error}). {remedy}") from None
-    if ("ascend" in triton.backends.backends) != ascend:
-        found = "upstream Triton" if ascend else "Triton-Ascend"
-        raise SetupError(f"The `triton` package here is {found}, which cannot run on this device. {remedy}")
-    if not hasattr(tl, "make_block_ptr"):
-        raise SetupError(
-            f"Triton {triton.__version__} has no block pointers, which the course teaches. {remedy}"
-        )
+
+        found = triton.runtime.driver.active.get_current_target().backend
+    except (ImportError, RuntimeError) as error:
+        problem = tr("Triton does not load, or has no driver for this device ({error}).")
+        raise SetupError(problem.format(error=str(error)) + " " + remedy) from None
+    if found != device:
+        problem = tr("The `triton` package here compiles for {found}, and not for {device}.")
+        raise SetupError(problem.format(found=found, device=device) + " " + remedy)
+    if device == "cuda" and not hasattr(triton.language, "make_block_ptr"):
+        raise SetupError(tr("This Triton has no block pointers, which the course teaches.") + " " + remedy)

@@ -1,22 +1,31 @@
-"""The only module that patches the notebook's Triton. Other modules subscribe with `intercept`."""
+"""The only module that patches the notebook's Triton. Other modules intercept `on_call` and `on_tuner`.
+
+What a device's back end uses here needs only the names of Triton that torch relies on too.
+"""
 
 import functools
 import inspect
 import sys
-import traceback
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-from npulab import versions
+from npulab import chips
+from npulab.capture import kernels
+from npulab.language import tr
 from npulab.launch import Launch
-from npulab.tracing import untraced
-from npulab.triton_ascend import extension
+from npulab.pytorch.tracing import untraced
+from npulab.triton_ascend import definitions, extension, language
 from npulab.triton_ascend.frontend import FrontEnd
+from npulab.usercode.introspection import names_in
+
+_KEPT_KERNELS = 256
+_NOISE = ("num_buffers_warp_spec", "AutoBlockify disabled")
+"""Triton-Ascend warns of the GPU options that its own autotuner passes, and of each kernel that has an atomic."""
 
 
 @dataclass(frozen=True)
@@ -29,26 +38,36 @@ class Call:
     kwargs: dict[str, Any]
     """An interceptor may change these."""
     warmup: bool
+    tuning: bool = False
+    """Whether an autotuner makes this call only to time a configuration."""
+    repeated: bool = False
+    """Whether that autotuner has just made the same call."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An exception carries its call, and must still pickle. The call then becomes None."""
+        return type(None), ()
 
     @property
     def name(self) -> str:
         return self.kernel.fn.__name__
 
-    @property
-    def tuning(self) -> bool:
-        """Whether an autotuner makes this call only to time a configuration."""
-        frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-        return any(frame.f_code.co_name in ("_bench", "_batch_bench") for frame in frames)
-
     def arguments(self) -> dict[str, Any]:
         """The kernel's arguments by name, with defaults filled in."""
         named = {name: value for name, value in self.kwargs.items() if name in self.kernel.arg_names}
-        bound = self.kernel.signature.bind(*self.args, **named)
+        bound = inspect.signature(self.kernel.fn).bind(*self.args, **named)
         bound.apply_defaults()
         return bound.arguments
 
     def repeat(self) -> None:
         self.kernel[self.grid](*self.args, **self.kwargs)
+
+    def compiles(self) -> bool:
+        """Whether the notebook's own Triton compiles it. Nothing is launched."""
+        try:
+            self.kernel.run(*self.args, grid=self.grid, warmup=True, **self.kwargs)
+        except Exception:
+            return False
+        return True
 
     def grid_size(self) -> tuple[int, ...]:
         return tuple(self.grid(self.arguments()) if callable(self.grid) else self.grid)
@@ -88,108 +107,152 @@ class Tuner:
         self.autotuner.cache.clear()
 
 
-Proceed = Callable[[], Any]
-_interceptors: dict[type, list[Callable[[Any, Proceed], Any]]] = {Call: [], Tuner: []}
+@dataclass(frozen=True)
+class _Search:
+    """A call of an autotuner. It names its `best_config` after the trials, and before the real launch."""
+
+    autotuner: Any
+    tried: set[str] = field(default_factory=set)
 
 
-@contextmanager
-def intercept(kind: type[Call] | type[Tuner], interceptor: Callable[[Any, Proceed], Any]) -> Iterator[None]:
-    """In the block, each launch or autotuned call goes to `interceptor(it, proceed)`. The newest is first."""
-    _interceptors[kind].append(interceptor)
-    try:
-        yield
-    finally:
-        _interceptors[kind].remove(interceptor)
+on_call: list[kernels.Interceptor] = []
+"""The chain for `kernels.intercept` that gets each `Call`."""
+on_tuner: list[kernels.Interceptor] = []
+"""The one that gets the `Tuner` of each autotuned call."""
+_search: ContextVar[_Search | None] = ContextVar("search", default=None)
 
 
-def _dispatch(subject: Call | Tuner, proceed: Proceed) -> Any:
-    for interceptor in _interceptors[type(subject)]:
-        proceed = functools.partial(interceptor, subject, proceed)
-    return proceed()
+def _launch(call: Call, proceed: kernels.Proceed) -> Any:
+    def noting_failure() -> Any:
+        try:
+            return kernels.pass_on(on_call, call, proceed)
+        except Exception as error:
+            vars(error).setdefault("_npulab_call", call)
+            raise
+
+    with kernels.one_at_a_time:
+        return language.dispatch(call, noting_failure)
 
 
-def _launch(call: Call, proceed: Proceed) -> Any:
-    try:
-        return _dispatch(call, proceed)
-    except Exception as error:
-        vars(error).setdefault("_npulab_call", _Unpickled(call))
-        raise
+def _call(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any], warmup: bool) -> Call:
+    search = _search.get()
+    if search is None or hasattr(search.autotuner, "best_config"):
+        return Call(kernel, grid, args, kwargs, warmup)
+    settings = repr(
+        [id(kernel), warmup, *(each for each in kwargs.items() if not hasattr(each[1], "data_ptr"))]
+    )
+    repeated = settings in search.tried
+    search.tried.add(settings)
+    return Call(kernel, grid, args, kwargs, warmup, tuning=True, repeated=repeated)
 
 
-_options: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
-"""For each compiled kernel, the launch options that it was compiled with."""
+_compiled_from: weakref.WeakKeyDictionary[Any, tuple[weakref.ref[Any], dict[str, Any]]] = (
+    weakref.WeakKeyDictionary()
+)
+"""For each compiled kernel, its source and the launch options that it was compiled with."""
 
 
-def _arguments(src: Any, args: Sequence[Any]) -> dict[str, Any]:
+def _arguments(kernel: Any, compiled: Any, args: Sequence[Any]) -> dict[str, Any]:
     """A compiled kernel's arguments by name. Triton 3.2 takes no constexprs there, and 3.3 and later take all."""
-    names = src.fn.arg_names
-    if len(args) == len(names):
+    if len(args) == len(names := kernel.arg_names):
         return dict(zip(names, args, strict=True))
-    if len(args) != len(src.signature):
+    if len(args) != len(compiled.src.signature):
         raise TypeError(
-            f"The compiled {src.name} takes its {len(names)} arguments or, with Triton 3.2, those that are no "
-            f"constexpr. It was given {len(args)}."
+            f"The compiled {kernel.fn.__name__} takes its {len(names)} arguments or, with Triton 3.2, those that "
+            f"are no constexpr. It was given {len(args)}."
         )
-    return {**src.constants, **dict(zip(src.signature, args, strict=True))}
+    return {**compiled.src.constants, **dict(zip(compiled.src.signature, args, strict=True))}
 
 
 @functools.cache
-def install() -> None:
-    """Every back end calls this once its Triton can be imported."""
+def install() -> str:
+    """Every back end calls this once its Triton can be imported. Returns why launches cannot be seen, if so."""
     import triton
 
-    launch, tune = triton.JITFunction.run, triton.runtime.Autotuner.run
-    bind_grid = triton.compiler.CompiledKernel.__getitem__
+    from npulab.triton_ascend import samples
+
+    extension.install()
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("triton.runtime.jit", "triton.backends.")):
+            vars(module)["print"] = _print_unless_noise
+    seen: list[Call] = []
+    try:
+        _watch_kernels(triton.JITFunction)
+        _watch_autotuners(triton.runtime.Autotuner)
+        _watch_compiled_kernels(triton.compiler.CompiledKernel)
+        with kernels.intercept(lambda call, proceed: seen.append(call), on_call):
+            samples.nothing[(1,)]()
+        if [call.arguments() for call in seen] == [{}]:
+            return ""
+        reason: str = tr("a launch does not pass through JITFunction.run")
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}"
+    return tr("npulab cannot see the launches of this Triton ({reason})").format(reason=reason)
+
+
+def _watch_kernels(kind: Any) -> None:
+    launch = kind.run
 
     @untraced
-    def run_kernel(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        call = Call(kernel, grid, args, kwargs, warmup)
-        compiled = _launch(call, lambda: launch(kernel, *args, grid=grid, warmup=warmup, **kwargs))
-        if isinstance(compiled, triton.compiler.CompiledKernel) and compiled not in _options:
-            _options[compiled] = {name: kwargs[name] for name in kwargs.keys() - kernel.arg_names}
-        return compiled
+    def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        def proceed() -> Any:
+            definitions.refresh(kernel)
+            compiled = launch(kernel, *args, grid=grid, warmup=warmup, **kwargs)
+            if compiled is not None and compiled not in _compiled_from:
+                options = {name: kwargs[name] for name in kwargs.keys() - kernel.arg_names}
+                _compiled_from[compiled] = weakref.ref(kernel), options
+            return compiled
+
+        return _launch(_call(kernel, grid, args, kwargs, warmup), proceed)
+
+    kind.run = run
+
+
+def _watch_autotuners(kind: Any) -> None:
+    """Triton-Ascend and other libraries have subclasses with a `run` of their own, some defined later."""
+    if tune := vars(kind).get("run"):
+        # Without that name to end them, the real launch would pass for one of the trials.
+        ends_trials = "best_config" in names_in(inspect.unwrap(tune).__code__)
+
+        @untraced
+        def run(autotuner: Any, *args: Any, **kwargs: Any) -> Any:
+            search = _Search(autotuner) if ends_trials else None
+            with kernels.one_at_a_time, kernels.working("autotuner"), kernels.setting(_search, search):
+                vars(autotuner).pop("best_config", None)
+                return kernels.pass_on(on_tuner, Tuner(autotuner), lambda: tune(autotuner, *args, **kwargs))
+
+        kind.run = run
+    if "__init_subclass__" not in vars(kind):
+        kind.__init_subclass__ = classmethod(_watch_autotuners)
+    for subclass in kind.__subclasses__():
+        _watch_autotuners(subclass)
+
+
+def _watch_compiled_kernels(kind: Any) -> None:
+    """`libentry`, and programs that keep what `warmup` returns, launch in this way."""
+    bind_grid = kind.__getitem__
 
     @untraced
-    def run_autotuner(autotuner: Any, *args: Any, **kwargs: Any) -> Any:
-        return _dispatch(Tuner(autotuner), lambda: tune(autotuner, *args, **kwargs))
-
-    @untraced
-    def run_compiled(compiled: Any, grid: Any, *args: Any, **kwargs: Any) -> None:
-        """`libentry`, and programs that keep what `warmup` returns, launch in this way."""
+    def run(compiled: Any, grid: Any, *args: Any, **kwargs: Any) -> None:
         proceed = functools.partial(bind_grid(compiled, grid), *args, **kwargs)
-        if kernel := getattr(compiled.src, "fn", None):
-            given = {**_arguments(compiled.src, args), **_options.get(compiled, {})}
-            _launch(Call(kernel, grid, (), given, warmup=False), proceed)
+        source, options = _compiled_from.get(compiled, (lambda: None, {}))
+        if kernel := source() or getattr(getattr(compiled, "src", None), "fn", None):
+            given = {**_arguments(kernel, compiled, args), **options}
+            _launch(_call(kernel, grid, (), given, warmup=False), proceed)
         else:  # It was compiled from a file of IR.
             proceed()
 
-    triton.JITFunction.run, triton.runtime.Autotuner.run = run_kernel, run_autotuner
-    triton.compiler.CompiledKernel.__getitem__ = lambda *both: functools.partial(run_compiled, *both)
-    if "ascend" in triton.backends.backends:
-        extension.install()
-        vars(sys.modules["triton.runtime.jit"])["print"] = _print_unless_autotuned
-
-
-@dataclass(frozen=True)
-class _Unpickled:
-    """Keeps a call on an exception, without stopping the exception from being pickled."""
-
-    call: Call | None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Unpickled, (None,)
+    kind.__getitem__ = lambda *both: functools.partial(run, *both)
 
 
 def failed_call(error: BaseException) -> Call | None:
     """The launch in which `error` was raised, if any."""
-    return vars(error).get("_npulab_call", _Unpickled(None)).call
+    return vars(error).get("_npulab_call")
 
 
-def _print_unless_autotuned(*args: object) -> None:
-    """Triton-Ascend warns against tuning `num_warps` at each configuration, because its own autotuner passes
-    every GPU option. A `num_warps` that the learner passes still gets the warning."""
-    if "num_buffers_warp_spec" not in str(args):
-        print(*args)
+def _print_unless_noise(*args: object, **settings: Any) -> None:
+    if not any(words in str(args) for words in _NOISE):
+        print(*args, **settings)
 
 
 def core_counts(device: int) -> tuple[int, int]:
@@ -215,7 +278,7 @@ def replace_device(front_end: FrontEnd, runner: Callable[[Launch], None], driver
     import triton
     from triton.backends.compiler import GPUTarget
 
-    target = GPUTarget("npu", versions.DEFAULT_CHIP, 0)
+    target = GPUTarget("npu", chips.DEFAULT.name, 0)
     utils = SimpleNamespace(
         get_device_properties=lambda device: {"max_shared_mem": 1}, get_arch=lambda: target.arch
     )
@@ -243,6 +306,9 @@ def replace_device(front_end: FrontEnd, runner: Callable[[Launch], None], driver
             self.lower = functools.partial(front_end.lower_source, src, options=self.options)
             self.ir = self.lower({})
             self.asm = {"ttir": self.ir.ttir}
+            # Triton keeps every specialisation for ever, and a sweep makes one for each trial.
+            if len(kept := src.fn.cache[0]) >= _KEPT_KERNELS:
+                del kept[next(iter(kept))]
 
         def _init_handles(self) -> None:
             """There is no binary to load."""
@@ -250,7 +316,7 @@ def replace_device(front_end: FrontEnd, runner: Callable[[Launch], None], driver
         def run(self, x: int, y: int, z: int, *rest: Any) -> None:
             signature, constants = self.src.signature, self.src.constants
             # Before the arguments come a stream, a function, two kinds of metadata and two hooks.
-            given = _arguments(self.src, rest[6:])
+            given = _arguments(self.src.fn, self, rest[6:])
             arguments = {name: given[name] for name in signature if name not in constants}
             constexprs = {name: value for name, value in constants.items() if name not in signature}
             runner(Launch(self.name, (x, y, z), arguments, constexprs, self.options, self.ir, self.lower))

@@ -6,6 +6,7 @@ other object, only the attributes that the kernel reads travel.
 
 import ast
 import collections
+import contextlib
 import enum
 import inspect
 import io
@@ -19,12 +20,14 @@ from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
-from npulab.introspection import free_names, variables
 from npulab.mlir.origins import Origins, alias
 from npulab.triton_ascend.installation import NativeName
+from npulab.usercode.introspection import free_names, variables
 
 _NOT_FOLLOWED = {"torch", "numpy", "npulab"}
 """Packages whose Python functions a kernel cannot call, and whose source would pull in the whole package."""
+_SETTINGS = ("do_not_specialize", "do_not_specialize_on_alignment", "noinline")
+"""The keywords of `triton.jit` that change the IR."""
 
 
 @dataclass(frozen=True)
@@ -105,8 +108,8 @@ class _Pickler(pickle.Pickler):
             return _resolve, (f"{'triton.language' if public else module}:{named.__name__}",)
         if package == "triton" and hasattr(type(value), "__members__"):
             return getattr, (type(value), value.name)
-        if module.startswith("npulab.triton_ascend") or (
-            package in sys.stdlib_module_names and not is_kernel
+        if not is_kernel and (
+            module.startswith("npulab.triton_ascend") or package in sys.stdlib_module_names
         ):
             return NotImplemented
         if isinstance(named, FunctionType) and (is_kernel or package not in _NOT_FOLLOWED):
@@ -156,10 +159,7 @@ class _Pickler(pickle.Pickler):
             name: "constexpr" for name in scope if "constexpr" in str(annotations.get(name))
         }
         self.files.append(function.__code__.co_filename)
-        settings = kernel and {
-            "do_not_specialize": [each.name for each in kernel.params if each.do_not_specialize],
-            "noinline": kernel.noinline,
-        }
+        settings = kernel and {name: vars(kernel)[name] for name in _SETTINGS if name in vars(kernel)}
         padded = "\n" * (definition_line(function) - 1) + source
         fields = {
             name: getattr(function, name) for name in ("__defaults__", "__kwdefaults__", "__annotations__")
@@ -179,10 +179,12 @@ def _named_tuple(fields: tuple[str, ...], values: tuple[Any, ...]) -> tuple[Any,
 
 
 def _resolve(name: str) -> Any:
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError):
-        return Foreign(f"{name.replace(':', '.')}, which this Triton-Ascend does not have,")
+    """Releases keep a function in different modules of the package that exports it."""
+    module, colon, member = name.partition(":")
+    for place in (module, module.rpartition(".")[0]) if member else (module,):
+        with contextlib.suppress(ImportError, AttributeError, ValueError):
+            return pkgutil.resolve_name(place + colon + member)
+    return Foreign(f"{name.replace(':', '.')}, which this Triton-Ascend does not have,")
 
 
 def _define(file: str, source: str, fields: dict[str, Any], settings: dict[str, Any] | None) -> Any:
@@ -205,7 +207,7 @@ def _define(file: str, source: str, fields: dict[str, Any], settings: dict[str, 
     function = scope.pop(definition.name)
     for name, value in fields.items():
         setattr(function, name, value)
-    return triton.jit(function, **settings) if settings else function
+    return triton.jit(function, **settings) if settings is not None else function
 
 
 def _set_scope(function: Any, scope: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """Triton-Ascend's front end and adapter, as the worker process runs them.
 
 It goes through Triton's own `compile` and stops after a stage, because the steps before that differ between
-versions: 3.2.1 loads more dialects, and runs the adapter's passes in the process.
+versions. It uses private names of Triton, so a host's release is tried before it is trusted.
 """
 
 import ast
@@ -11,6 +11,7 @@ import inspect
 import io
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,15 +19,22 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from npulab import isolate, versions
+from npulab import chips
+from npulab.launch import BLOCKIFY
+from npulab.system import isolate
 from npulab.triton_ascend import extension, transport  # noqa: F401  Else each fork would import it again.
 
-_GENERIC = ("--mlir-print-op-generic", "--mlir-print-debuginfo", "--mlir-print-local-scope")
 _TRITON_PATH = re.compile(r'"/(?:[^"\\\n]|\\.)*/([^"/\n]+)"(?=:\d+:\d+)')
+_LOCATION_ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)\n?", re.MULTILINE)
+_STRING_OR_ALIAS = re.compile(r'"(?:[^"\\]|\\.)*"|#loc\d*')
+# Since 3.2.1 these operations are in other dialects, with the same operands.
+_MOVED = re.compile(r'"ascend\.(flip|sort|index_select_simd|annotation)"\(|"(annotation)\.mark"\(')
+CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGBUS, signal.SIGFPE)
+"""The signals that a process brings on itself. Any other says nothing about the kernel."""
+EXHAUSTED = re.compile(r"No space left|bad_alloc|out of memory")
 _DROPPED_ADVANCE = re.compile(r"(.*): The result of tl\.advance")
 
 # The launch options that reach Huawei's compiler, and their flags. An option left at None passes no flag.
@@ -55,10 +63,9 @@ class Output:
     text: str = ""
     """The IR after the stage that was asked for."""
     generic: str = ""
-    unreadable: str = ""
-    """Why there is no generic form."""
-    arguments: list[str] = field(default_factory=list)
-    """The names of the run-time arguments."""
+    """The same in MLIR's generic form, after the stage "ttir"."""
+    signature: dict[str, str] = field(default_factory=dict)
+    """Triton's type of each run-time argument."""
     options: dict[str, Any] = field(default_factory=dict)
     compiler_flags: tuple[str, ...] = ()
     dropped_advances: list[str] = field(default_factory=list)
@@ -80,36 +87,58 @@ class Refused(Exception):
     """Triton raised. The first argument is the list of `Cause`s, and the second what native code printed."""
 
 
+class Interrupted(Exception):
+    """The machine stopped the compilation: a process was killed, or memory or the disk ran out."""
+
+
 class _StageDone(BaseException):
     """Ends a compilation early. Triton would report an ordinary exception as a failure of the stage."""
 
 
+TILE_AS_CONDITION = "The condition is a tile."
 POINTER_AS_VALUE = " (operands of type pointer<>)"
 _ON_ONE_POINTER = r"load|store|atomic_\w+|advance|make_\w+|__r?(add|sub)__|add"
 _ON_ANY_TYPE = r"__[gs]etitem__|where|to|cast|broadcast\w*|expand_dims|reshape|__(eq|ne)__"
-_printers: list[Path] = []
+_output = Output()
+"""Each request runs in a fork, and so fills in a copy."""
+_failures: list[Exception] = []
+"""What went wrong in `prepare`."""
 
 
-def prepare(folder: str, fallback: str) -> None:
-    """Loads the Triton-Ascend in `folder`, with no device behind it. `fallback` is the folder of our own.
+def prepare(folder: str) -> None:
+    """Loads the Triton-Ascend in `folder`, with no device behind it.
 
-    Both are strings, because Python 3.11 cannot unpickle the `Path` of 3.13.
+    It is a string, because Python 3.11 cannot unpickle the `Path` of 3.13.
     """
     sys.path.insert(0, folder)
     if sys.flags.no_site:
         # Triton-Ascend imports this to build launchers, which the worker never does.
         sys.modules["pybind11"] = ModuleType("pybind11")
+    # Since 3.2.1 this module looks for an Ascend 950, and the IR must be for a chip that we know.
+    devices = sys.modules["triton.tools.get_ascend_devices"] = ModuleType("get_ascend_devices")
+    vars(devices)["is_compile_on_910_95"] = False
+    try:
+        _replace_driver()
+        extension.install()
+        _locate_every_error()
+        _record_zero_fill()
+        _record_signature()
+    except Exception as error:
+        _failures.append(error)
+
+
+def _replace_driver() -> None:
     import triton
     from triton.backends.compiler import GPUTarget
 
-    target = GPUTarget("npu", versions.DEFAULT_CHIP, 0)
+    target = GPUTarget("npu", chips.DEFAULT.name, 0)
     driver: dict[str, Any] = {"get_current_device": lambda: 0, "get_current_stream": lambda device=None: 0}
     triton.runtime.driver.set_active(SimpleNamespace(get_current_target=lambda: target, **driver))
     # This would hash the whole installation, for a cache that each request starts empty.
-    vars(sys.modules["triton.compiler.compiler"])["triton_key"] = lambda: ""
-    extension.install()
-    for root in (Path(triton.__file__).parent, Path(fallback, "triton")):
-        _printers.extend(sorted([*root.glob("backends/ascend/triton-*opt"), *root.glob("_C/triton-*opt")]))
+    for name in ("triton.compiler.compiler", "triton.runtime.cache"):
+        vars(sys.modules[name])["triton_key"] = lambda: ""
+    # Triton 3.6 imports torch when it first looks at an argument, which would be in every fork.
+    triton.runtime.jit.mangle_type(1)
 
 
 def compile_source(kernel: Any, signature: Any, constants: Any, attributes: Any, options: Any) -> None:
@@ -122,43 +151,47 @@ def compile_source(kernel: Any, signature: Any, constants: Any, attributes: Any,
 
 
 def compile_call(kernel: Any, bound: Mapping[str, Any]) -> None:
-    """The request of a launch on a device. Options that only a GPU has, such as `maxnreg`, are left out."""
-    known = {*kernel.arg_names, *vars(_backend().parse_options({}))}
-    # The notebook's own Triton prints its warnings about options.
-    vars(sys.modules["triton.runtime.jit"])["print"] = lambda *args: None
-    kernel.run(grid=(1,), warmup=True, **{name: value for name, value in bound.items() if name in known})
+    """The request of a launch on a device. Options that only a GPU or an Ascend 950 has are left out."""
+    defaults = vars(_backend().parse_options({}))
+    off = dict.fromkeys(defaults.keys() & {"compile_on_910_95", "enable_dynamic_cv_pipeline"}, False)
+    known = {name: value for name, value in bound.items() if name in kernel.arg_names or name in defaults}
+    kernel.run(grid=(1,), warmup=True, **{**known, **off})
 
 
-def run_to(stage: str, compile: Callable[[], None], environment: Mapping[str, str]) -> Output:
+def run_to(stage: str, compile: Callable[[], None], environment: Mapping[str, str], silent: bool) -> Output:
     """Calls `compile`, and stops it after `stage`: "ttir" or "ttadapter". Runs in a fork of the worker."""
+    if _failures:
+        raise _failures[0]
     os.environ.update(environment, TRITON_DISABLE_LINE_INFO="0", TRITON_CACHE_DIR=tempfile.gettempdir())
-    output = Output()
-    _stop_after(stage, output)
-    _refuse_tiles_as_conditions()
-    _locate_every_error()
-    _record_zero_fill(output)
-    with warnings.catch_warnings(record=True, action="always") as caught, _prints() as printed:
+    _stop_after(stage)
+    with warnings.catch_warnings(record=True, action="always") as caught, _prints(silent) as printed:
         try:
             compile()
-        except _StageDone:
-            pass
+        except _StageDone as done:
+            module, options = done.args
         except Exception as error:
             if printed.getvalue().endswith("{}\n"):  # A stray print of Triton's.
                 printed.truncate(printed.tell() - 3)
+            _require_not_interrupted(error)
             raise Refused(list(_causes(error)), isolate.native_output()[:2000]) from None
-    output.dropped_advances = [m[1] for each in caught if (m := _DROPPED_ADVANCE.match(str(each.message)))]
+        else:
+            raise RuntimeError(f"Triton's compiler did not stop after the stage {stage}.")
+    _output.dropped_advances = [m[1] for each in caught if (m := _DROPPED_ADVANCE.match(str(each.message)))]
+    _output.text = _text(module)
     if stage == "ttir":
-        _print_generic(output)
-    return output
+        _output.generic = _generic(module)
+        _output.options = _effective(dict(vars(options)))
+        _output.compiler_flags = _compiler_flags(_output.options, _output.text)
+    return _output
 
 
 @contextlib.contextmanager
-def _prints() -> Iterator[io.StringIO]:
+def _prints(silent: bool) -> Iterator[io.StringIO]:
     try:
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             yield printed
     finally:
-        sys.stdout.write(printed.getvalue())
+        sys.stdout.write("" if silent else printed.getvalue())
 
 
 def _backend() -> Any:
@@ -167,74 +200,117 @@ def _backend() -> Any:
     return triton.compiler.make_backend(triton.runtime.driver.active.get_current_target())
 
 
-def _stop_after(last: str, output: Output) -> None:
-    from triton.compiler import ASTSource
-
+def _stop_after(last: str) -> None:
     backend = type(_backend())
-    add_stages, make_ir = backend.add_stages, ASTSource.make_ir
+    add_stages = backend.add_stages
 
-    def add_stages_and_stop(self: Any, stages: dict[str, Any], options: Any) -> None:
-        output.options = dict(vars(options))
-        output.compiler_flags = compiler_flags(output.options)
+    def add_stages_and_stop(self: Any, stages: dict[str, Any], options: Any, *rest: Any) -> None:
         # From here on `debug` would only dump files into the home folder.
-        add_stages(self, stages, self.parse_options({**vars(options), "debug": False}))
-        stages[last] = functools.partial(stop, stages[last])
+        add_stages(self, stages, self.parse_options({**vars(options), "debug": False}), *rest)
+        # The adapter of 3.6.0 writes a newer MLIR than Huawei's compiler reads. Two more stages translate it.
+        name = "bcmlir" if last == "ttadapter" and "bcmlir" in stages else last
+        stage = stages[name]
 
-    def stop(stage: Callable[..., Any], module: Any, metadata: Any) -> None:
-        output.text = _TRITON_PATH.sub(r'"triton/\1"', str(stage(module, metadata)))
-        raise _StageDone
+        def stop(*args: Any) -> None:
+            raise _StageDone(stage(*args), options)
 
-    def note_arguments(source: Any, *args: Any) -> Any:
-        # Triton folds None and the integer 1 into the code.
-        output.arguments = [name for name in source.signature if name not in source.constants]
-        return make_ir(source, *args)
+        stages[name] = stop
 
-    backend.add_stages, ASTSource.make_ir = add_stages_and_stop, note_arguments
+    backend.add_stages = add_stages_and_stop
 
 
-def compiler_flags(options: Mapping[str, Any]) -> tuple[str, ...]:
+def _require_not_interrupted(error: BaseException | None) -> None:
+    while error:
+        killed = isinstance(error, subprocess.CalledProcessError) and -error.returncode > 0
+        if (
+            isinstance(error, OSError | MemoryError)
+            or (killed and -vars(error)["returncode"] not in CRASHES)
+            or (killed and EXHAUSTED.search(str(vars(error)["stderr"])))
+        ):
+            raise Interrupted(f"{type(error).__name__}: {error}")
+        error = error.__cause__ or error.__context__
+
+
+def _text(module: Any) -> str:
+    return _TRITON_PATH.sub(r'"triton/\1"', str(module))
+
+
+def _generic(module: Any) -> str:
+    """The module in generic form, with each location written out. No `triton-opt` knows every release's dialects."""
+    from triton._C.libtriton import ir
+
+    # MLIR prints an invalid module in this form, and a module's attribute is invalid without a dialect's prefix.
+    module.set_attr("generic", ir.builder(module.context).get_bool_attr(True))
+    text = _MOVED.sub(lambda found: f'"tt.{found[1] or found[2]}"(', _text(module))
+    aliases = dict(_LOCATION_ALIAS.findall(text))
+
+    @functools.cache
+    def written_out(text: str) -> str:
+        return _STRING_OR_ALIAS.sub(lambda m: written_out(aliases[m[0]]) if m[0] in aliases else m[0], text)
+
+    return written_out(_LOCATION_ALIAS.sub("", text))
+
+
+def _effective(options: dict[str, Any]) -> dict[str, Any]:
+    """Since 3.2.2, where `num_stages` defaults to 2, one stage means no double buffering."""
+    single = options["num_stages"] == 1 and _backend().parse_options({}).num_stages > 1
+    return options | {"multibuffer": False} if single else options
+
+
+def _compiler_flags(options: Mapping[str, Any], ttir: str) -> tuple[str, ...]:
+    from triton.backends.ascend import utils
+
     # Since 3.2.1 this option defaults to None, which means on.
     given = {"enable_auto_bind_sub_block": True} | {k: v for k, v in options.items() if v is not None}
-    return tuple(f"--{flag}={given[name]}" for name, flag in OPTION_FLAGS.items() if name in given)
+    flags = tuple(f"--{flag}={given[name]}" for name, flag in OPTION_FLAGS.items() if name in given)
+    # Since 3.2.2 the mapping is on by default, except for a kernel with an atomic and a few others.
+    excepted = getattr(utils, "_get_auto_blockify_blacklist_reasons", lambda ttir: ())(ttir)
+    if utils._is_auto_map_parallel_blocks_enabled() and not given.get(
+        "has_auto_blockify_blacklist_op", excepted
+    ):
+        return *flags, BLOCKIFY
+    return flags
 
 
-def _refuse_tiles_as_conditions() -> None:
-    """Triton-Ascend lets `if tile:` through, and a later pass aborts without naming the line."""
-    import triton
-    from triton.compiler.code_generator import CodeGenerator
+def _record_signature() -> None:
+    from triton.compiler import ASTSource
 
-    visit, tests = CodeGenerator.visit, set()
+    make_ir = ASTSource.make_ir
 
-    def checked_visit(generator: Any, node: Any) -> Any:
-        if isinstance(node, ast.If | ast.IfExp | ast.While):
-            tests.add(node.test)
-        result = visit(generator, node)
-        if isinstance(result, triton.language.tensor) and node in tests and result.type.is_block():
-            raise triton.CompilationError(generator.jit_fn.src, node, "The condition is a tile.")
-        return result
+    def recording_make_ir(source: Any, *args: Any) -> Any:
+        # Triton folds None and the integer 1 into the code. Since Triton 3.3 their type says so.
+        types = source.signature.items()
+        _output.signature = {k: v for k, v in types if k not in source.constants and v != "constexpr"}
+        return make_ir(source, *args)
 
-    CodeGenerator.visit = checked_visit
+    ASTSource.make_ir = recording_make_ir
 
 
 def _locate_every_error() -> None:
-    """Triton turns `a += b` into new nodes that have no line. An error in those takes the line around them."""
     import triton
     from triton.compiler.code_generator import CodeGenerator
 
-    visit = CodeGenerator.visit
+    visit, conditions = CodeGenerator.visit, set()
 
     def locating_visit(generator: Any, node: Any) -> Any:
+        if isinstance(node, ast.If | ast.IfExp | ast.While):
+            conditions.add(node.test)
         try:
-            return visit(generator, node)
+            result = visit(generator, node)
         except triton.CompilationError as error:
+            # Triton turns `a += b` into new nodes that have no line. Those take the line around them.
             if not hasattr(error.node, "lineno") and error.src == generator.jit_fn.src:
                 error.node = node
             raise
+        # Triton-Ascend lets `if tile:` through, and a later pass aborts without naming the line.
+        if isinstance(result, triton.language.tensor) and node in conditions and result.type.is_block():
+            raise triton.CompilationError(generator.jit_fn.src, node, TILE_AS_CONDITION)
+        return result
 
     CodeGenerator.visit = locating_visit
 
 
-def _record_zero_fill(output: Output) -> None:
+def _record_zero_fill() -> None:
     """A load with no `other` and one with `other=0` give the same IR, so only the call tells them apart."""
     import triton.language as tl
 
@@ -246,7 +322,8 @@ def _record_zero_fill(output: Output) -> None:
         given = {k: getattr(v, "value", v) for k, v in signature.bind(*args, **kwargs).arguments.items()}
         padded = given.get("mask") is not None or given.get("boundary_check", ()) != ()
         if padded and given.get("other") is None and not given.get("padding_option"):
-            output.zero_filled.append(str(given["_builder"].get_loc()))
+            builder = given.get("_builder") or given["_semantic"].builder
+            _output.zero_filled.append(str(builder.get_loc()))
         return tile
 
     tl.load = recorded_load
@@ -275,11 +352,3 @@ def _has_pointer_as_value(error: BaseException) -> bool:
     arguments = (call.f_locals.get(each) for each in call.f_code.co_varnames[: call.f_code.co_argcount])
     pointers = sum("pointer<" in str(getattr(each, "dtype", "")) for each in arguments)
     return pointers > bool(re.fullmatch(_ON_ONE_POINTER, name))
-
-
-def _print_generic(output: Output) -> None:
-    for printer in _printers:
-        printed = subprocess.run([printer, *_GENERIC], input=output.text, capture_output=True, text=True)
-        output.generic, output.unreadable = printed.stdout, printed.stderr
-        if output.generic:
-            return

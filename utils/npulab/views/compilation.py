@@ -1,5 +1,6 @@
 """The compiler's report, as HTML."""
 
+from npulab.language import join, plural, tr
 from npulab.npuir.compiled import Buffering, Compiled
 from npulab.profiling.compilation import CompileReport, Entry
 from npulab.views import listing, memory_map, pipe_chart
@@ -7,11 +8,11 @@ from npulab.views.notes import Tone, folded, note
 from npulab.views.style import img
 
 _BUFFERING: dict[Buffering | None, str] = {
-    "kept": "double buffering kept",
-    "dropped": "double buffering dropped to fit",
-    "off": "double buffering off (multibuffer=False)",
-    "no loop": "no loop to double buffer",
-    "unused": "the compiler did not double buffer the loop",
+    "kept": tr("double buffering kept"),
+    "dropped": tr("double buffering dropped to fit"),
+    "off": tr("double buffering off (multibuffer=False)"),
+    "no loop": tr("no loop to double buffer"),
+    "unused": tr("the compiler did not double buffer the loop"),
 }
 # Past these, a report would bury the cell below it, or swell the saved notebook.
 _MOST_KERNELS_IN_FULL = 6
@@ -31,15 +32,15 @@ def _kernel(entry: Entry, section: str | None, among: int) -> str:
     refusal = "" if section == "summary" and kernel.overflow else entry.refusal
     parts = [_headline(kernel, entry.constants, refusal)]
     if section in ("memory", None) and kernel.memories:
-        parts.append(_picture(memory_map.draw(kernel), f"On-chip memory of {kernel.name}: {_use(kernel)}"))
+        about = tr("On-chip memory of {kernel}: {use}").format(kernel=kernel.name, use=_use(kernel))
+        parts.append(_picture(memory_map.draw(kernel), about))
     if section in ("source", None) and kernel.ok:
         parts.append(listing.source(kernel.lines, kernel.units))
     if section in ("pipes", None) and kernel.programs:
-        chart = _picture(
-            pipe_chart.draw(kernel), f"The operations of {kernel.name} by pipe, with their flags"
-        )
+        about = tr("The operations of {kernel} by pipe, with their flags").format(kernel=kernel.name)
+        chart = _picture(pipe_chart.draw(kernel), about)
         long = sum(len(program.steps) for program in kernel.programs) > _MOST_STEPS_UNFOLDED
-        parts.append(folded("Pipes and flags", chart) if long and section is None else chart)
+        parts.append(folded(tr("Pipes and flags"), chart) if long and section is None else chart)
     if section in ("ir", None):
         limit = None if section else _MOST_IR_CHARACTERS
         parts.append(listing.STYLE)
@@ -49,26 +50,22 @@ def _kernel(entry: Entry, section: str | None, among: int) -> str:
 
 def _headline(kernel: Compiled, constants: str, refusal: str) -> str:
     title = f"{kernel.name}({constants})" if constants else kernel.name
-    origin = f"Compiled for the {kernel.chip} by ascendnpu-ir {kernel.version}."
+    origin = tr("Compiled for the {kernel.chip} by ascendnpu-ir {kernel.version}.").format(kernel=kernel)
     if not kernel.ok:
-        verdict = f"does not fit: {_use(kernel)}" if kernel.overflow else "is refused"
-        return note(
-            "bad", f"{title} {verdict}.", "" if kernel.overflow and refusal else origin, block=refusal
-        )
-    lines = ", ".join(str(line.line) for line in kernel.scalar_lines)
-    scalar = (
-        f"scalar loop on line{'s' * (len(kernel.scalar_lines) > 1)} {lines}" if lines else "no scalar loop"
+        verdict = tr("{title} does not fit: {use}.") if kernel.overflow else tr("{title} is refused.")
+        headline = verdict.format(title=title, use=_use(kernel))
+        return note("bad", headline, "" if kernel.overflow and refusal else origin, block=refusal)
+    lines = [line.line for line in kernel.scalar_lines]
+    scalar = plural("scalar loop on line {at}", "scalar loop on lines {at}", len(lines), at=join(", ", lines))
+    facts = join(
+        tr("; "), [_use(kernel), _BUFFERING[kernel.buffering], scalar if lines else tr("no scalar loop")]
     )
-    facts = "; ".join(filter(None, [_use(kernel), _BUFFERING[kernel.buffering], scalar]))
     tone: Tone = "todo" if lines or kernel.buffering == "dropped" else "good"
-    return note(tone, f"{title} fits: {facts}.", origin)
+    return note(tone, tr("{title} fits: {facts}.").format(title=title, facts=facts), origin)
 
 
 def _use(kernel: Compiled) -> str:
-    return ", ".join(
-        f"{memory.name} {memory_map.kib(memory.needed)} of {memory_map.kib(memory.capacity)} KiB"
-        for memory in kernel.memories
-    )
+    return join(tr(", "), (f"{memory.name} " + memory_map.use(memory) for memory in kernel.memories))
 
 
 def _picture(data: bytes, alt: str) -> str:

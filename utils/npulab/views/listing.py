@@ -11,7 +11,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Set
 from html import escape
 
-from npulab.location import Location
+from npulab.usercode.location import Location
 from npulab.views.style import BLUE, GREEN, PURPLE, RED
 
 UNIT_COLOURS = {"transfer": BLUE, "vector": GREEN, "cube": PURPLE, "scalar": RED}
@@ -32,7 +32,7 @@ _TOKENS = re.compile(
     r"(?P<i>// .*)"
     r"|(?P<strong>\bhivm\.hir\.(?:set_flag|wait_flag|pipe_barrier|sync_block\w*))"
     r"|(?P<b>(?<![\w#!.%@])(?:hivm\.hir|tt|scf|func|linalg|hfusion|math|memref)\.\w+(?![\w.]| =))"
-    r"|(?P<em>\b(?:tensor|memref)(?=<))"
+    r"|(?P<em>\b(?:tensor|memref)(?=&lt;))"
 )
 
 
@@ -77,18 +77,10 @@ def ir(text: str, limit: int | None) -> str:
     if limit and len(short) > limit:
         kept = short[: short.rfind("\n", 0, limit)]
         short = f"{kept}\n// {short.count(chr(10)) - kept.count(chr(10))} more lines: see the report's .ir"
-    pieces, end = [], 0
-    for token in _TOKENS.finditer(short):
-        tag = token.lastgroup
-        pieces += [_escape(short[end : token.start()]), f"<{tag}>{_escape(token[0])}</{tag}>"]
-        end = token.end()
-    body = "".join([*pieces, _escape(short[end:])])
-    return f'<pre class="npulab-ir" style="{_PRE};max-height:32em;font-size:12px">{body}</pre>'
-
-
-def _escape(text: str) -> str:
     # IR is full of `>`, which is safe as it stands and four times the size when escaped.
-    return text.replace("&", "&amp;").replace("<", "&lt;")
+    escaped = short.replace("&", "&amp;").replace("<", "&lt;")
+    body = _TOKENS.sub(lambda token: f"<{token.lastgroup}>{token[0]}</{token.lastgroup}>", escaped)
+    return f'<pre class="npulab-ir" style="{_PRE};max-height:32em;font-size:12px">{body}</pre>'
 
 
 def _shortened(text: str) -> Iterator[str]:

@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import MultipleLocator
 
-from npulab.location import Location
+from npulab.language import join, tr, translate
 from npulab.npuir.compiled import Compiled
 from npulab.npuir.memory import Buffer, Memory
+from npulab.usercode.location import Location
 from npulab.views.panels import heading, stacked, tint
 from npulab.views.style import BLUE, GREEN, GREY, INK, MONOSPACE, ORANGE, PALE, PURPLE, RED, SKY, YELLOW, png
 
@@ -26,6 +27,10 @@ def kib(size: int) -> str:
     return f"{math.ceil(size * steps / 1024) / steps:,.2f}".rstrip("0").removesuffix(".")
 
 
+def use(memory: Memory) -> str:
+    return tr("{needed} of {capacity} KiB").format(needed=kib(memory.needed), capacity=kib(memory.capacity))
+
+
 def draw(kernel: Compiled) -> bytes:
     buffers = [buffer for memory in kernel.memories for buffer in _distinct(memory)]
     colours = _colours(buffers)
@@ -37,8 +42,9 @@ def draw(kernel: Compiled) -> bytes:
     ):
         for axes, memory, height in zip(panels, kernel.memories, heights, strict=True):
             _panel(axes, memory, colours, height)
-        panels[-1].set_xlabel("address (KiB)")
-        heading(picture, f"On-chip memory of {kernel.name}, compiled by ascendnpu-ir {kernel.version}")
+        panels[-1].set_xlabel(tr("address (KiB)"))
+        title = tr("On-chip memory of {kernel.name}, compiled by ascendnpu-ir {kernel.version}")
+        heading(picture, title.format(kernel=kernel))
         if key:
             font = {"family": MONOSPACE, "size": 8}
             picture.legend(handles=key, loc="lower left", prop=font, labelspacing=0.35)
@@ -55,23 +61,30 @@ def _colours(buffers: list[Buffer]) -> dict[Location | None, str]:
     return dict(zip(lines, _COLOURS, strict=False))
 
 
-def _place(line: Location, colours: Mapping[Location | None, str]) -> str:
-    """Each cell counts its lines from 1, so where a kernel has helpers, a line needs its function's name."""
+def _place(line: Location, colours: Mapping[Location | None, str]) -> tuple[str, list[str]]:
+    """Each cell counts its lines from 1, so where a kernel has helpers, a line needs its function's name.
+
+    Returns the place as one line of text, and in parts for a narrow box.
+    """
     several = len({each.function for each in (*colours, line) if each}) > 1
-    return f"line {line.line} of {line.function}" if several else f"line {line.line}"
+    number = tr("line {line}").format(line=line.line)
+    whole = tr("line {line} of {function}").format(line=line.line, function=line.function)
+    return (whole, [number, line.function]) if several else (number, [number])
 
 
 def _key(buffers: list[Buffer], colours: Mapping[Location | None, str]) -> list[Patch]:
     def label(line: Location) -> str:
-        return textwrap.shorten(f"{_place(line, colours)}: {line.text}", 112)
+        return textwrap.shorten(f"{translate(_place(line, colours)[0])}: {line.text}", 112)
 
     key = [
         Patch(fc=tint(colour, 0.5), ec=colour, label=label(line)) for line, colour in colours.items() if line
     ]
     if any(buffer.location not in colours for buffer in buffers):
-        key.append(Patch(fc=tint(GREY, 0.5), ec=GREY, label="other lines"))
+        key.append(Patch(fc=tint(GREY, 0.5), ec=GREY, label=tr("other lines")))
     if any(len(buffer.addresses) > 1 for buffer in buffers):
-        key.append(Patch(fc=tint(GREY, 0.22), ec=GREY, ls="--", label="second copy, for double buffering"))
+        key.append(
+            Patch(fc=tint(GREY, 0.22), ec=GREY, ls="--", label=tr("second copy, for double buffering"))
+        )
     return key
 
 
@@ -93,9 +106,11 @@ def _panel(axes: Axes, memory: Memory, colours: Mapping[Location | None, str], h
     rows = max(len(moments), 1)
     axes.set(xlim=(0, span / 1024), ylim=(rows - 0.5, -0.5), yticks=[])
     axes.xaxis.set_major_locator(MultipleLocator(2.0 ** math.ceil(math.log2(span / 1024 / 13))))
-    axes.set_ylabel("← program\norder", fontsize=8)
-    share = f"{memory.needed / memory.capacity:.0%}" if memory.needed * 100 >= memory.capacity else "under 1%"
-    title = f"{memory.name}: {kib(memory.needed)} of {kib(memory.capacity)} KiB ({share})"
+    axes.set_ylabel(tr("← program\norder"), fontsize=8)
+    share = (
+        f"{memory.needed / memory.capacity:.0%}" if memory.needed * 100 >= memory.capacity else tr("under 1%")
+    )
+    title = tr("{memory}: {use} ({share})").format(memory=memory.name, use=use(memory), share=share)
     axes.set_title(title, loc="left", fontweight="bold", color=RED if memory.overflows else INK)
     if zoomed:
         _gauge(axes, memory)
@@ -111,7 +126,7 @@ def _panel(axes: Axes, memory: Memory, colours: Mapping[Location | None, str], h
         _boxes(axes, buffer, colours, (top, bottom), room)
     if not memory.buffers:
         axes.barh(0, memory.needed / 1024, height=0.7, color=tint(GREY, 0.3))
-        words = "This version gives only the total."
+        words = tr("This version gives only the total.")
         axes.text(span / 1024 / 50, 0, words, va="center", fontsize=9, zorder=5, backgroundcolor="white")
 
 
@@ -120,7 +135,7 @@ def _capacity(axes: Axes, memory: Memory, span: float) -> None:
     axes.axvline(edge, color=RED, lw=1.6, zorder=4)
     above = axes.get_xaxis_transform()
     if memory.capacity > span / 3:  # Any further left, it would run into the title.
-        axes.text(edge, 1.03, "capacity", transform=above, color=RED, ha="right", va="bottom", fontsize=9)
+        axes.text(edge, 1.03, tr("capacity"), transform=above, color=RED, ha="right", va="bottom", fontsize=9)
     if memory.overflows:
         axes.axvspan(edge, span / 1024, fc="none", ec=tint(RED, 0.7), hatch="//", lw=0, zorder=2)
 
@@ -133,7 +148,7 @@ def _gauge(axes: Axes, memory: Memory) -> None:
             (left, 1.04), width * fill, 0.07, fc=colour, ec=GREY, lw=0.5, transform=axes.transAxes
         )
         axes.add_patch(bar).set_clip_on(False)
-    words = f"zoomed in on this much of the {memory.name} "
+    words = tr("zoomed in on this much of the {memory} ").format(memory=memory.name)
     axes.text(left, 1.03, words, transform=axes.transAxes, ha="right", va="bottom", fontsize=8, color=GREY)
 
 
@@ -146,15 +161,13 @@ def _boxes(
 ) -> None:
     """`room` is how many characters and lines of text fit in one box."""
     top, bottom = rows
-    colour, place = (
-        colours.get(buffer.location, GREY),
-        _place(buffer.location, colours) if buffer.location else "",
-    )
-    lines = [place] if len(place) <= room[0] else place.split(" of ")
+    colour = colours.get(buffer.location, GREY)
+    place, parts = _place(buffer.location, colours) if buffer.location else ("", [""])
+    lines = [place] if len(place) <= room[0] else parts
     if max(map(len, lines)) > room[0] or len(lines) > room[1] + 0.3:
         lines = []  # A number alone could mean either function. The colour still tells.
     words = [word for word in (*lines, f"{kib(buffer.size)} KiB", buffer.holds) if 0 < len(word) <= room[0]]
-    label = "\n".join(words[: max(int(room[1] + 0.3), room[0] > _AXIS_CHARACTERS / 5)])
+    label = join("\n", words[: max(int(room[1] + 0.3), room[0] > _AXIS_CHARACTERS / 5)])
     for copy, address in enumerate(buffer.addresses):
         fill, edge = (tint(colour, 0.22), "--") if copy else (tint(colour, 0.5), "-")
         corner = (address / 1024, top)

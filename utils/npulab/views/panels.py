@@ -7,8 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
+from npulab.language import tr
 from npulab.views.style import figure
 
+CORES = {"cube": tr("cube core"), "vector": tr("vector core")}
 _WIDTH, _RIGHT = 8.6, 0.15
 
 
@@ -32,7 +34,7 @@ def heading(picture: Figure, text: str) -> None:
     picture.suptitle(text, y=1 - 0.07 / picture.get_figheight())
 
 
-def tint(colour: str, strength: float) -> tuple[float, float, float]:
+def tint(colour: str, strength: float = 1) -> tuple[float, float, float]:
     """The colour mixed with white: all of it at a strength of 1."""
     red, green, blue = (1 - (1 - channel) * strength for channel in to_rgb(colour))
     return red, green, blue

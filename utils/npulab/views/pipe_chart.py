@@ -9,21 +9,22 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch, Rectangle
 
-from npulab.language import verbatim
+from npulab.language import tr, translate
 from npulab.npuir.compiled import Compiled
 from npulab.npuir.pipes import Pipe, Program, Step
 from npulab.views.listing import UNIT_COLOURS
-from npulab.views.panels import heading, stacked, tint
+from npulab.views.panels import CORES, heading, stacked, tint
 from npulab.views.style import GREY, INK, MONOSPACE, ORANGE, PALE, png
 
 _HEADINGS: dict[Pipe, str] = {
-    "MTE2": "MTE2\ncopies in",
-    "scalar": "Scalar",
-    "vector": "Vector",
-    "cube": "Cube\nfed by MTE1",
-    "FIX": "FIX\ncopies out",
-    "MTE3": "MTE3\ncopies out",
+    "MTE2": tr("MTE2\ncopies in"),
+    "scalar": tr("Scalar"),
+    "vector": tr("Vector"),
+    "cube": tr("Cube\nfed by MTE1"),
+    "FIX": tr("FIX\ncopies out"),
+    "MTE3": tr("MTE3\ncopies out"),
 }
+_NAMES = {"load": tr("load"), "store": tr("store")}
 _MOST_ROWS = 40
 _ROW = 0.33  # Inches.
 _LANES = 0.58  # The share of the width that the pipes take. The source has the rest.
@@ -51,16 +52,12 @@ def draw(kernel: Compiled) -> bytes:
     with stacked(heights, above=0.28, between=0, below=0.2, left=0.08) as (picture, panels):
         for axes, chart in zip(panels, charts, strict=True):
             _panel(axes, chart)
-        heading(
-            picture, f"Pipes of {kernel.name}, compiled by ascendnpu-ir {kernel.version} (order, not time)"
-        )
-        key = [Line2D([], [], color=INK, lw=1, label="flag: the arrow's head waits for its tail")]
+        title = tr("Pipes of {kernel.name}, compiled by ascendnpu-ir {kernel.version} (order, not time)")
+        heading(picture, title.format(kernel=kernel))
+        key = [Line2D([], [], color=INK, lw=1, label=tr("flag: the arrow's head waits for its tail"))]
         if any(flag.later_iteration for program in kernel.programs for flag in program.flags):
-            key.append(
-                Line2D(
-                    [], [], color=ORANGE, ls="--", label="a later iteration waits until its buffer is free"
-                )
-            )
+            later = tr("a later iteration waits until its buffer is free")
+            key.append(Line2D([], [], color=ORANGE, ls="--", label=later))
         picture.legend(handles=key, loc="lower left", ncols=2, fontsize=8)
         return png(picture)
 
@@ -88,19 +85,19 @@ def _panel(axes: Axes, chart: _Chart) -> None:
     for lane, pipe in enumerate(chart.lanes):
         axes.plot([lane, lane], [-0.6, chart.shown - 0.4], color="#CCCCCC", lw=1, zorder=1)
         axes.text(lane, -1.3, _HEADINGS[pipe], ha="center", va="center", fontsize=9, fontweight="bold")
-    axes.text(lanes - 0.4, -1.3, f"on a {chart.program.core} core", va="center", fontsize=9, color=GREY)
+    where = tr("on a {core}").format(core=CORES[chart.program.core])
+    axes.text(lanes - 0.4, -1.3, where, va="center", fontsize=9, color=GREY)
     for row, steps in enumerate(chart.rows[: chart.shown]):
         _box(axes, steps, chart.lanes.index(steps[0].pipe), row, lanes)
         line = steps[0].location
         if line and (row == 0 or chart.rows[row - 1][0].location != line):
             code = f"{line.line:>3} {line.text}"
             code = code if len(code) <= 54 else f"{code[:53]}…"
-            axes.text(lanes - 0.45, row, verbatim(code), va="center", fontsize=7.5, family=MONOSPACE)
+            axes.text(lanes - 0.45, row, code, va="center", fontsize=7.5, family=MONOSPACE)
     if len(chart.rows) > chart.shown:
         rest = sum(map(len, chart.rows[chart.shown :]))
-        axes.text(
-            0, chart.shown, f"… and {rest} more operations, which the HIVM lists", va="center", fontsize=9
-        )
+        more = tr("… and {rest} more operations, which the HIVM lists").format(rest=rest)
+        axes.text(0, chart.shown, more, va="center", fontsize=9)
     _loops(axes, chart)
     _flags(axes, chart)
 
@@ -109,7 +106,7 @@ def _box(axes: Axes, steps: list[Step], lane: int, row: int, lanes: int) -> None
     colour = UNIT_COLOURS.get(steps[0].unit or "", GREY)
     fill = tint(colour, 0.35) if steps[0].unit else "white"
     axes.add_patch(Rectangle((lane - _HALF, row - 0.39), 2 * _HALF, 0.78, fc=fill, ec=colour, zorder=3))
-    counts = Counter(step.name for step in steps)
+    counts = Counter(translate(_NAMES.get(step.name, step.name)) for step in steps)
     label = ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in counts.items())
     size = 8.0
     if len(label) > 58 // lanes:
@@ -128,7 +125,13 @@ def _loops(axes: Axes, chart: _Chart) -> None:
                 Rectangle((left, first - 0.47), *size, fc=PALE, ec="#BBBBBB", lw=0.7, alpha=0.6, zorder=0)
             )
             axes.text(
-                left + 0.02, (first + last) / 2, "loop", rotation=90, va="center", fontsize=7.5, color=GREY
+                left + 0.02,
+                (first + last) / 2,
+                tr("loop"),
+                rotation=90,
+                va="center",
+                fontsize=7.5,
+                color=GREY,
             )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from npulab.language import translate
+from npulab.language import join, listed, tr, translate
 from npulab.msprof.pipes import summarise
 from npulab.profiling.profile import Profile
 from npulab.views import style, units
@@ -21,9 +21,9 @@ def picture(profile: Profile) -> bytes:
     simulated = _lay_out(profile.simulated)
     measured = _lay_out(profile.table) if profile.on_device or profile.clock == "host" else None
     recorded = pd.DataFrame() if measured is None else profile.kernels
-    ratios, ratios_title = _pipe_ratios(recorded), "The longest kernel of each, measured"
+    ratios, ratios_title = _pipe_ratios(recorded), tr("The longest kernel of each, measured")
     if not len(ratios) and profile.clock == "chip":
-        ratios, ratios_title = _simulated_ratios(simulated), "The longest kernel of each, simulated"
+        ratios, ratios_title = _simulated_ratios(simulated), tr("The longest kernel of each, simulated")
     heights = [1.5 + 0.2 * (simulated["y"].max() + 1) + 0.3 * _grouped(simulated)]
     if len(ratios):
         heights.append(1.25 + 0.22 * len(ratios))
@@ -31,15 +31,15 @@ def picture(profile: Profile) -> bytes:
     with warnings.catch_warnings(action="ignore"), style.figure(8.6, sum(heights)) as figure:
         panels = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
         left, right = panels[0].subplots(1, 2, sharey=True, width_ratios=(3, 2) if measured is None else None)
-        sources = " and ".join(dict.fromkeys(filter(None, simulated["source"]))).replace(
-            " and simulated", ", and"
-        )
+        sources = listed(dict.fromkeys(filter(None, simulated["source"])))
         if measured is None:
-            title = f"Time {sources or 'simulated'}; not measured"
+            title = tr("Time {sources}; not measured").format(sources=sources or tr("simulated"))
             _simulated_times(left, simulated)
             _bytes(right, simulated)
         elif profile.clock == "chip":
-            title = f"Measured on {profile.device_name}; {sources or 'not simulated'}"
+            title = tr("Measured on {device}; {sources}").format(
+                device=profile.device_name, sources=sources or tr("not simulated")
+            )
             _device_times(left, measured)
             _simulated_times(right, simulated)
         else:
@@ -65,28 +65,25 @@ def _host_panels(left: Axes, right: Axes, rows: pd.DataFrame, device_name: str) 
     if on_device:
         _device_times(left, rows)
         _times(right, rows, "host_us", (rows["host_us"], rows["host_us"]))
-        right.set_title("Host time, with launch and wait (median)")
+        right.set_title(tr("Host time, with launch and wait (median)"))
     else:
         _times(left, rows, "duration_us", (rows["low_us"], rows["high_us"]))
-        left.set_title("Host time (median, middle half)")
+        left.set_title(tr("Host time (median, middle half)"))
         _bytes(right, rows)
     if rows["includes_compiling"].any():
-        host.set_xlabel(f"{host.get_xlabel()}\nPyPTO's includes compiling, on every call")
+        _footnote(host, tr("PyPTO's includes compiling, on every call"))
     if on_device:
-        return f"Measured on {device_name}"
-    return "Measured on this machine's CPU: host time is no guide to NPU speed"
+        return tr("Measured on {device}").format(device=device_name)
+    return tr("Measured on this machine's CPU: host time is no guide to NPU speed")
+
+
+def _footnote(axes: Axes, text: str) -> None:
+    axes.set_xlabel(join("\n", [axes.get_xlabel(), text]))
 
 
 def _remark(axes: Axes, y: float, text: str) -> None:
-    short = units.shorten(translate(text), 60)
-    axes.text(
-        0.02,
-        y,
-        short,
-        transform=axes.get_yaxis_transform(),
-        va="center",
-        fontsize=8,
-    )
+    short = units.shorten(translate(text).splitlines()[0], 60)
+    axes.text(0.02, y, short, transform=axes.get_yaxis_transform(), va="center", fontsize=8)
 
 
 def _device_times(axes: Axes, rows: pd.DataFrame) -> None:
@@ -94,31 +91,27 @@ def _device_times(axes: Axes, rows: pd.DataFrame) -> None:
     if len(timed := rows[on_device]):
         _times(axes, timed, "duration_us", (timed["low_us"], timed["high_us"]))
     for y in rows["y"][~on_device]:
-        _remark(axes, y, "ran on the host")
-    axes.set_title("Measured device time (median, middle half)")
+        _remark(axes, y, tr("ran on the host"))
+    axes.set_title(tr("Measured device time (median, middle half)"))
 
 
 def _simulated_times(axes: Axes, rows: pd.DataFrame) -> None:
     known = rows.dropna(subset="duration_us")
     for row in rows.drop(index=known.index).itertuples():
-        _remark(axes, row.y, f"not simulated: {row.note}")
-    axes.set_title("Simulated time, and the roofline bound (|)")
+        _remark(axes, row.y, tr("not simulated: {note}").format(note=row.why))
+    axes.set_title(tr("Simulated time, and the roofline bound (|)"))
     if known.empty:
         return
-    marks = np.where(
-        known["note"] != "", " or more: " + known["note"], np.where(known["calibrated"], "", " *")
-    )
+    marks = [
+        tr(" or more: {note}").format(note=row.why) if row.why else " *" * (not row.calibrated)
+        for row in known.itertuples()
+    ]
     _times(
-        axes,
-        known,
-        "duration_us",
-        (known["duration_us"], known["duration_us"]),
-        list(marks),
-        known["roofline_us"],
+        axes, known, "duration_us", (known["duration_us"], known["duration_us"]), marks, known["roofline_us"]
     )
     axes.scatter(known["roofline_us"], known["y"], marker="|", color=style.INK, s=110, zorder=3)
     if not known["calibrated"].all():
-        axes.set_xlabel(f"{axes.get_xlabel()}\n* an estimate: no measurement of this kind of operator")
+        _footnote(axes, tr("* an estimate: no measurement of this kind of operator"))
 
 
 def _simulated_ratios(rows: pd.DataFrame) -> pd.DataFrame:
@@ -126,7 +119,7 @@ def _simulated_ratios(rows: pd.DataFrame) -> pd.DataFrame:
         return pd.DataFrame()
     rows = rows.dropna(subset=[pipe.column for pipe in pipes], how="all")
     names = [_entry_name(row.case, row.name, row.kernel) for row in rows.itertuples()]
-    return rows.assign(name=names, bound=rows["bottleneck"].str.split(r" \(\d|;").str[0])
+    return rows.assign(name=names)
 
 
 def _entry_name(case: str, function: str, kernel: str) -> str:
@@ -166,12 +159,12 @@ def _times(
         axes.hlines(rows["y"], 0, rows[column], color=style.PALE, zorder=0)
         axes.scatter(rows[column], rows["y"], c=list(rows["colour"]), s=50)
         room = (high.max() / low.min()) ** 0.35
-        axes.set(xscale="log", xlim=(least / 2, high.max() * room), xlabel="time of a call (log scale)")
+        axes.set(xscale="log", xlim=(least / 2, high.max() * room), xlabel=tr("time of a call (log scale)"))
         axes.xaxis.set_major_locator(LogLocator(numticks=5))
         axes.minorticks_off()
     else:
         axes.barh(rows["y"], rows[column], color=list(rows["colour"]), height=0.85)
-        axes.set(xlim=(0, high.max() * 1.3 or 1), xlabel="time of a call")
+        axes.set(xlim=(0, high.max() * 1.3 or 1), xlabel=tr("time of a call"))
         axes.locator_params(axis="x", nbins=4)
     axes.xaxis.set_major_formatter(lambda value, _: units.duration(value))
     axes.hlines(rows["y"], low, high, color=style.INK, linewidth=1.2)
@@ -183,11 +176,12 @@ def _bytes(axes: Axes, rows: pd.DataFrame) -> None:
     most = moved.fillna(0).max() or 1
     unit, per = ("MiB", 2**20) if most >= 2**21 else ("KiB", 2**10)
     axes.barh(rows["y"], moved.fillna(0) / per, color=list(rows["colour"]), height=0.85)
-    axes.set(title="Bytes read and written (counted)", xlabel=f"{unit} a call", xlim=(0, 1.3 * most / per))
+    axes.set_title(tr("Bytes read and written (counted)"))
+    axes.set(xlabel=tr("{unit} a call").format(unit=unit), xlim=(0, 1.3 * most / per))
     least = rows.reindex(columns=["bytes_are_least"])["bytes_are_least"].eq(True)
     _label(axes, rows["y"], moved.fillna(0) / per, moved, units.size, [" †" * each for each in least])
     if least.any():
-        axes.set_xlabel(f"{axes.get_xlabel()}\n† a lower bound")
+        _footnote(axes, tr("† a lower bound"))
 
 
 def _label(
@@ -199,7 +193,7 @@ def _label(
     marks: Sequence[str] = (),
 ) -> None:
     for y, x, value, mark in zip(ys, xs, values, marks or [""] * len(ys), strict=True):
-        text = "cannot be counted" if np.isnan(value) else show(value) + mark
+        text = tr("cannot be counted") if np.isnan(value) else show(value) + mark
         axes.annotate(text, (x, y), xytext=(6, 0), textcoords="offset points", va="center", fontsize=8)
 
 

@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
-
+from npulab.language import tr
 from npulab.profiling.simulation import Graphs
 from npulab.pto.graphs import Operation
 from npulab.views import style, units
+from npulab.views.panels import tint
+
+from matplotlib.axes import Axes  # isort: skip  (style sets matplotlib's folder first)
 
 MOST_ROWS, MOST_COLUMNS = 4, 9
 _MOVES = ("VIEW", "ASSEMBLE", "COPY", "_TO_")
@@ -30,12 +31,15 @@ class _Node:
 def draw(graphs: Graphs) -> bytes:
     name, body = graphs.name, graphs.body
     block = max(body.blocks, key=len)
-    kinds = "the only kind of block" if len(body.blocks) == 1 else f"the largest of {len(body.blocks)} kinds"
+    kinds = tr("the only kind of block") if len(body.blocks) == 1 else tr("the largest of {count} kinds")
+    kinds = kinds.format(count=len(body.blocks))
     levels = {
-        "Tensor graph: the loop body as written": body.tensor,
-        "Tile graph: the same work, a tile at a time": sorted(body.tile, key=lambda each: each.block or 0),
-        f"Block graph: what one core does in one task ({kinds})": block,
-        "Execute graph: the tasks of one iteration": body.execute,
+        tr("Tensor graph: the loop body as written"): body.tensor,
+        tr("Tile graph: the same work, a tile at a time"): sorted(
+            body.tile, key=lambda each: each.block or 0
+        ),
+        tr("Block graph: what one core does in one task ({kinds})").format(kinds=kinds): block,
+        tr("Execute graph: the tasks of one iteration"): body.execute,
     }
     laid = {
         title: _lay_out(operations, MOST_ROWS * (2 if operations is block else 1))
@@ -46,11 +50,13 @@ def draw(graphs: Graphs) -> bytes:
         plots = figure.subplots(len(laid), height_ratios=[row - 0.7 for row in rows])
         for plot, (title, (columns, shown)) in zip(plots, laid.items(), strict=True):
             total = len(levels[title])
-            count = f"operations: {total:,}" if shown == total else f"operations: {total:,} ({shown} shown)"
+            count = (
+                tr("operations: {total:,}") if shown == total else tr("operations: {total:,} ({shown} shown)")
+            )
             plot.set_title(title, loc="left", weight="bold")
-            plot.set_title(count, loc="right", color=style.GREY)
+            plot.set_title(count.format(total=total, shown=shown), loc="right", color=style.GREY)
             _graph(plot, columns)
-        figure.suptitle(f"{name}, as compiled by PyPTO")
+        figure.suptitle(tr("{name}, as compiled by PyPTO").format(name=name))
         return style.png(figure)
 
 
@@ -82,7 +88,7 @@ def _lay_out(operations: Sequence[Operation], rows: int) -> tuple[list[list[_Nod
 
 def _label(operation: Operation) -> str:
     if operation.opcode == "CALL":
-        return f"task\nblock {(operation.block or 0) + 1}"
+        return tr("task\nblock {block}").format(block=(operation.block or 0) + 1)
     name = units.shorten(operation.opcode.removesuffix("_SINGLE"), 13)
     return f"{name}\n{'×'.join(map(str, operation.shape))}".strip()
 
@@ -110,8 +116,7 @@ def _graph(plot: Axes, columns: list[list[_Node]]) -> None:
     for node in (node for nodes in columns for node in nodes):
         for source in node.sources:
             plot.plot(*_edge(source, node, columns), color="#AAAAAA", linewidth=0.9, clip_on=False)
-        tint = [0.78 + 0.22 * channel for channel in to_rgba(node.colour)[:3]]
-        box = {"boxstyle": "round,pad=0.25", "facecolor": tint, "edgecolor": node.colour}
+        box = {"boxstyle": "round,pad=0.25", "facecolor": tint(node.colour, 0.22), "edgecolor": node.colour}
         plot.text(node.column, node.y, node.label, ha="center", va="center", size=7.5, bbox=box)
 
 

@@ -14,8 +14,8 @@ from unittest import mock
 import noto_cjk_sans_otc
 from PIL import Image
 
-from npulab import paths
 from npulab.language import translate
+from npulab.system import paths
 from npulab.views import notes
 
 # matplotlib would otherwise make folders under ~/.config, and announce its font cache on stderr.
@@ -64,7 +64,7 @@ def figure(width: float = 8.6, height: float = 3.2) -> Iterator[Figure]:
     """A figure in the course's style, outside pyplot. Its white ground reads on light and dark themes.
 
     Call `png` inside the block: matplotlib makes some text, such as tick labels, only when it draws.
-    Every text is translated as it is set, so that the layout is made for the translation.
+    Every message is translated as it is set, so that the layout is made for the translation.
     """
     set_text = Text.set_text
 

@@ -5,19 +5,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm
-from matplotlib.patches import Rectangle
 
 from npulab.errors import KernelError
-from npulab.language import verbatim
+from npulab.language import tr
 from npulab.profiling.search import Search
 from npulab.profiling.sweep import Sweep
 from npulab.views import style, units
 
+from matplotlib.axes import Axes  # isort: skip  (style sets matplotlib's folder first)
+from matplotlib.colors import LogNorm  # isort: skip
+from matplotlib.figure import Figure  # isort: skip
+from matplotlib.patches import Rectangle  # isort: skip
+
 Outcome = float | KernelError
 _SEARCH_ROWS = 7
-_WHY = {"ub-overflow": "does not fit", "limit": "too slow to simulate"}
+_WHY = {
+    "ub-overflow": tr("does not fit"),
+    "limit": tr("too slow to simulate"),
+    "mismatch": tr("changes the result"),
+}
 
 
 def draw(sweep: Sweep) -> bytes:
@@ -30,9 +36,10 @@ def draw(sweep: Sweep) -> bytes:
         (_bars if len(axes) == 1 else _heat_map)(plot, axes, outcomes, min(times))
         name, values = next(iter(axes.items()))
         plot.set_yticks(range(rows), map(_label, values))
-        plot.set(ylabel=verbatim(name), ylim=(rows - 0.5, -0.5))
-        ratio = f"the best is {max(times) / min(times):.1f} times as fast as the worst"
-        figure.suptitle(f"Time {sweep.best.source}: {ratio}")
+        plot.set(ylabel=name, ylim=(rows - 0.5, -0.5))
+        title = tr("Time {source}: the best is {ratio:.1f} times as fast as the worst")
+        figure.suptitle(title.format(source=sweep.best.source, ratio=max(times) / min(times)))
+        _say_if_unchecked(figure, sweep)
         return style.png(figure)
 
 
@@ -46,13 +53,21 @@ def draw_search(search: Search) -> bytes:
         plot = figure.subplots()
         _bars(plot, {}, [trial.error or trial.duration_us or 0.0 for trial in shown], best.duration_us or 0.0)
         names = [
-            "start: " * (trial is first) + ", ".join(f"{k}={_label(v)}" for k, v in trial.settings.items())
+            (tr("start: ") if trial is first else "")
+            + ", ".join(f"{k}={_label(v)}" for k, v in trial.settings.items())
             for trial in shown
         ]
         plot.set_yticks(range(len(shown)), names, size=9)
         plot.set_ylim(len(shown) - 0.5, -0.5)
-        figure.suptitle(f"Time {best.source}: the best of {len(search.trials)} trials, and the start")
+        title = tr("Time {source}: the best of {count} trials, and the start")
+        figure.suptitle(title.format(source=best.source, count=len(search.trials)))
+        _say_if_unchecked(figure, search)
         return style.png(figure)
+
+
+def _say_if_unchecked(figure: Figure, result: Sweep | Search) -> None:
+    if result.unchecked:
+        figure.supxlabel(tr("The results were not compared."), size=9, color=style.RED)
 
 
 def _bars(plot: Axes, axes: Mapping[str, Sequence[Any]], outcomes: Sequence[Outcome], best: float) -> None:
@@ -60,7 +75,7 @@ def _bars(plot: Axes, axes: Mapping[str, Sequence[Any]], outcomes: Sequence[Outc
     colours = [style.GREEN if width == best else style.BLUE for width in widths]
     bars = plot.barh(range(len(widths)), widths, 0.65, color=colours)
     plot.bar_label(bars, [_text(outcome, best, " ") for outcome in outcomes], padding=4)
-    plot.set(xlabel="simulated time (µs)", xlim=(0, max(widths) * 1.25))
+    plot.set(xlabel=tr("simulated time (µs)"), xlim=(0, max(widths) * 1.25))
 
 
 def _heat_map(
@@ -80,18 +95,18 @@ def _heat_map(
         colour, weight = "white" if dark else style.INK, "bold" if outcome == best else "normal"
         plot.text(column, row, _text(outcome, best, "\n"), ha="center", va="center", c=colour, weight=weight)
     plot.set_xticks(range(len(values)), map(_label, values))
-    plot.set_xlabel(verbatim(name))
-    bar = plot.figure.colorbar(image, label="simulated time")
+    plot.set_xlabel(name)
+    bar = plot.figure.colorbar(image, label=tr("simulated time"))
     bar.set_ticks([best, np.nanmax(grid)], labels=[units.duration(best), units.duration(np.nanmax(grid))])
     bar.minorticks_off()
 
 
 def _text(outcome: Outcome, best: float, gap: str) -> str:
     if isinstance(outcome, KernelError):
-        return _WHY.get(outcome.kind, "refused")
-    return units.duration(outcome) + (f"{gap}(best)" if outcome == best else "")
+        return _WHY.get(outcome.kind, tr("refused"))
+    return units.duration(outcome) + (gap + tr("(best)") if outcome == best else "")
 
 
 def _label(value: Any) -> str:
     """A tuple is taken for a shape."""
-    return "×".join(map(str, value)) if isinstance(value, tuple) else verbatim(str(value))
+    return "×".join(map(str, value)) if isinstance(value, tuple) else str(value)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npulab.language import translate
+from npulab.language import join, plural, tr, translate
 from npulab.profiling.simulation import Simulation
 from npulab.timing.prediction import PIPE_NAMES, Prediction, Span
 from npulab.views import pto_swimlane, style, units
-from npulab.views.panels import tint
+from npulab.views.panels import CORES, tint
 
 from matplotlib.axes import Axes  # isort: skip  (style sets matplotlib's folder first)
 from matplotlib.collections import PolyCollection  # isort: skip
@@ -29,7 +29,7 @@ _COLOURS = {
 
 
 def draw(simulation: Simulation) -> bytes:
-    if simulation.kernels:
+    if simulation.is_pypto_only:
         return pto_swimlane.draw(simulation)
     launches = [each for each in simulation.predictions if each.programs is not None]
     longest = {each.name: each for each in sorted(launches, key=lambda each: each.cycles)}
@@ -39,18 +39,25 @@ def draw(simulation: Simulation) -> bytes:
     heights += [3.0 + 0.24 * len(_lanes(each.spans)) for each in detailed]
     with warnings.catch_warnings(action="ignore"), style.figure(height=0.4 + sum(heights)) as figure:
         panels = list(figure.subfigures(len(heights), squeeze=False, height_ratios=heights).flat)
-        bound = f"roofline bound {units.duration(simulation.roofline_us)}"
-        total = f"{'at least ' * bool(simulation.uncosted)}{units.duration(simulation.duration_us)}"
-        figure.suptitle(f"{units.shorten(simulation.subject, 30)}: {total}, {simulation.source} ({bound})")
+        figure.suptitle(_title(simulation))
         if totals:
             _overview(panels.pop(0).subplots(), totals)
         for panel, prediction in zip(panels, detailed, strict=True):
             _launch(panel, prediction)
         if simulation.uncosted:
-            figure.supxlabel(
-                f"The model has no cost for: {', '.join(simulation.uncosted)}.", size=9, color=style.RED
-            )
+            gaps = tr("The model has no cost for: {names}.").format(names=", ".join(simulation.uncosted))
+            figure.supxlabel(gaps, size=9, color=style.RED)
         return style.png(figure)
+
+
+def _title(simulation: Simulation) -> str:
+    time = units.duration(simulation.duration_us)
+    return tr("{subject}: {time}, {source} (roofline bound {bound})").format(
+        subject=units.shorten(simulation.subject, 30),
+        time=tr("at least {time}").format(time=time) if simulation.uncosted else time,
+        source=simulation.source,
+        bound=units.duration(simulation.roofline_us),
+    )
 
 
 def _totals(predictions: Sequence[Prediction]) -> list[tuple[str, list[Prediction]]]:
@@ -61,7 +68,7 @@ def _totals(predictions: Sequence[Prediction]) -> list[tuple[str, list[Predictio
     rows = sorted(named.items(), key=lambda row: -sum(each.cycles for each in row[1]))
     if len(rows) > MOST_ROWS:
         rows[MOST_ROWS - 1 :] = [
-            ("all others", [each for _, group in rows[MOST_ROWS - 1 :] for each in group])
+            (tr("all others"), [each for _, group in rows[MOST_ROWS - 1 :] for each in group])
         ]
     return rows
 
@@ -72,9 +79,9 @@ def _overview(axes: Axes, totals: Sequence[tuple[str, list[Prediction]]]) -> Non
     bars = axes.barh(
         range(len(totals)), times, 0.7, color=[style.BLUE if k else style.ORANGE for k in is_kernel]
     )
-    causes = (max(group, key=lambda each: each.cycles).bottleneck.cause for _, group in totals)
+    causes = (max(group, key=lambda each: each.cycles).bottleneck.brief for _, group in totals)
     labels = [
-        f"{units.duration(time)}: {units.shorten(translate(cause.partition(';')[0]), 40)}"
+        f"{units.duration(time)}: {units.shorten(translate(cause), 40)}"
         for time, cause in zip(times, causes, strict=True)
     ]
     axes.bar_label(bars, labels, padding=4, size=8)
@@ -83,7 +90,7 @@ def _overview(axes: Axes, totals: Sequence[tuple[str, list[Prediction]]]) -> Non
         for (name, group), kernel in zip(totals, is_kernel, strict=True)
     ]
     axes.set_yticks(range(len(totals)), names, size=9)
-    axes.set(xlabel="simulated time (µs), and the bottleneck", xlim=(0, 1.7 * max(times)))
+    axes.set(xlabel=tr("simulated time (µs), and the bottleneck"), xlim=(0, 1.7 * max(times)))
     axes.set_ylim(len(totals) - 0.5, -0.5)
 
 
@@ -91,8 +98,8 @@ def _launch(panel: SubFigure, prediction: Prediction) -> None:
     lanes = _lanes(prediction.spans)
     by_core, by_pipe = panel.subplots(2, height_ratios=(4.5, len(lanes)))
     cause, line = prediction.bottleneck.cause, prediction.bottleneck.line
-    where = f"\n{line.function}, {line}: {units.shorten(line.text, 72)}" if line else ""
-    panel.suptitle(f"Bottleneck: {cause}{where}", size=9.5, x=0.01, ha="left")
+    where = f"\n{line.function}, " + str(line) + f": {units.shorten(line.text, 72)}" if line else ""
+    panel.suptitle(tr("Bottleneck: {cause}").format(cause=cause) + where, size=9.5, x=0.01, ha="left")
     _cores(by_core, prediction)
     _pipes(by_pipe, prediction, lanes)
 
@@ -114,12 +121,12 @@ def _cores(axes: Axes, prediction: Prediction) -> None:
     colours: list[object] = [shades[number // total % 2] for number in range(len(cores))]
     _bars(axes, cores, (offset + starts) / chip.megahertz, (offset + ends) / chip.megahertz, colours)
     axes.axvline(prediction.roofline_us, color=style.INK, ls="--", lw=1)
-    count = f"{len(cores):,} program{'s' * (len(cores) > 1)} on {prediction.cores} of {total}"
-    count += " cube cores" if is_cube else " vector cores"
-    axes.set_title(
-        f"{units.shorten(prediction.name, 28)}: {count}. Dashed: the roofline bound.", loc="left", size=9
-    )
-    axes.set(ylabel="core", ylim=(total, -1), xlim=(0, 1.01 * prediction.duration_us))
+    programs = plural("{count:,} program", "{count:,} programs", len(cores))
+    title = tr("{name}: {programs} on {used} of {total} {cores}. Dashed: the roofline bound.")
+    name, kind = units.shorten(prediction.name, 28), tr("cube cores") if is_cube else tr("vector cores")
+    title = title.format(name=name, programs=programs, used=prediction.cores, total=total, cores=kind)
+    axes.set_title(title, loc="left", size=9)
+    axes.set(ylabel=tr("core"), ylim=(total, -1), xlim=(0, 1.01 * prediction.duration_us))
 
 
 def _lanes(spans: Sequence[Span]) -> list[tuple[str, str]]:
@@ -140,13 +147,15 @@ def _pipes(axes: Axes, prediction: Prediction, lanes: list[tuple[str, str]]) -> 
     megahertz, mixed = prediction.chip.megahertz, lanes[0][0] != lanes[-1][0]
     _bars(axes, rows, starts / megahertz, ends / megahertz, colours)
     ratios = (prediction.ratios[f"{'aic' if core == 'cube' else 'aiv'}_{pipe}"] for core, pipe in lanes)
-    names = (f"{f'{core} core: ' * mixed}{PIPE_NAMES[pipe]}" for core, pipe in lanes)
+    names = (join(tr(": "), [CORES[core] if mixed else "", PIPE_NAMES[pipe]]) for core, pipe in lanes)
     axes.set_yticks(
         range(len(lanes)),
-        [f"{name} {ratio:.0%}" for name, ratio in zip(names, ratios, strict=True)],
+        [name + f" {ratio:.0%}" for name, ratio in zip(names, ratios, strict=True)],
         size=8.5,
     )
-    part = "The pipes of the longest program" if window == end else "The start of the longest program"
-    shading = " Iterations alternate dark and light." * any(span.iteration for span in shown)
-    axes.set_title(f"{part}.{shading}", loc="left", size=9)
-    axes.set(xlabel="simulated time (µs)", xlim=(0, window / megahertz), ylim=(len(lanes) - 0.4, -0.6))
+    part = (
+        tr("The pipes of the longest program.") if window == end else tr("The start of the longest program.")
+    )
+    shading = tr("Iterations alternate dark and light.") if any(span.iteration for span in shown) else ""
+    axes.set_title(join(" ", [part, shading]), loc="left", size=9)
+    axes.set(xlabel=tr("simulated time (µs)"), xlim=(0, window / megahertz), ylim=(len(lanes) - 0.4, -0.6))

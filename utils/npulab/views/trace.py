@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from npulab.checking.trace import NOBODY, SEVERAL, Panel, Trace
-from npulab.executor.evaluate import program_name
-from npulab.language import translate
+from npulab.executor.evaluate import program_ids
+from npulab.language import tr, translate
 from npulab.views import style
 from npulab.views.trace_sheet import OUTSIDE, Layout, Sheet
 
@@ -63,28 +63,35 @@ class _Page:
 
 def draw(trace: Trace) -> Picture:
     page = _Page()
-    atomics = f", with {trace.atomics:,} atomic updates" if trace.atomics else ""
-    page.paragraph(f"{trace.name}: which program touched which element", size=11)
+    atomics = tr(", with {atomics:,} atomic updates").format(atomics=trace.atomics) if trace.atomics else ""
+    page.paragraph(tr("{trace}: which program touched which element").format(trace=trace.name), size=11)
     page.y += 2
-    counted = f"{trace.bytes_read:,} bytes read and {trace.bytes_written:,} written{atomics}"
-    page.paragraph(f"Counted from the executed kernel: {counted}.", color=style.GREY)
+    counted = tr("Counted from the executed kernel: {read:,} bytes read and {written:,} written{atomics}.")
+    page.paragraph(
+        counted.format(read=trace.bytes_read, written=trace.bytes_written, atomics=atomics), color=style.GREY
+    )
     placed: list[Placed] = []
     for launch in dict.fromkeys(panel.launch for panel in trace.panels):
         panels = [panel for panel in trace.panels if panel.launch == launch]
-        x, y, z = panels[0].grid
-        grid = (x, y, z) if z > 1 else (x, y) if y > 1 else (x,)
         page.y += 6
-        page.paragraph(f"Launch {launch}: {panels[0].kernel}[{grid}]", weight="bold")
+        title = tr("Launch {number}: {call}").format(
+            number=launch, call=f"{panels[0].kernel}[{_axes(panels[0].grid)}]"
+        )
+        page.paragraph(title, weight="bold")
         placed += _place(page, panels)
     page.y += 4
     _legend(page, [each.layout.sheet for each in placed])
     for reason in trace.left_out:
-        page.paragraph(f"Not shown: {reason}.", color=style.GREY)
+        page.paragraph(tr("Not shown: {reason}.").format(reason=reason), color=style.GREY)
     if trace.error:
-        for line in f"The run stopped here. {trace.error}".splitlines():
+        for line in translate(tr("The run stopped here. {error}").format(error=trace.error)).splitlines():
             page.paragraph(line, color=style.RED)
     page.y += MARGIN // 2
     return Picture(page.png(), page.y, placed)
+
+
+def _axes(grid: tuple[int, int, int]) -> tuple[int, ...]:
+    return grid if grid[2] > 1 else grid[:2] if grid[1] > 1 else grid[:1]
 
 
 def _place(page: _Page, panels: list[Panel]) -> Iterator[Placed]:
@@ -118,14 +125,17 @@ def _caption(layout: Layout) -> tuple[str, list[str]]:
     panel, remarks = layout.panel, []
     shape = "×".join(map(str, panel.program.shape)) or "1"
     if panel.program.ndim == 1 and layout.rows > 1:
-        remarks.append(f"wrapped at {layout.columns:,} elements a row")
+        remarks.append(tr("wrapped at {columns:,} elements a row").format(columns=layout.columns))
     if panel.program.ndim > 2:
-        remarks.append("[0], [1], … from left to right")
+        remarks.append(tr("[0], [1], … from left to right"))
     if layout.bins != (1, 1):
-        remarks.append(f"one cell is {layout.bins[0]}×{layout.bins[1]} elements")
+        remarks.append(tr("one cell is {bins[0]}×{bins[1]} elements").format(bins=layout.bins))
     if panel.faults and not layout.sheet.fault.any():
-        remarks.append(f"out of bounds at index {int(panel.faults[0][0]):,}, off this picture")
-    return f"{panel.argument} ({shape}), {'written' if panel.writes else 'read'}", remarks
+        remarks.append(
+            tr("out of bounds at index {index:,}, off this picture").format(index=int(panel.faults[0][0]))
+        )
+    title = tr("{name} ({shape}), written") if panel.writes else tr("{name} ({shape}), read")
+    return title.format(name=panel.argument, shape=shape), remarks
 
 
 def _labels(layout: Layout, left: int, top: int) -> Iterator[tuple[float, float, str, dict[str, Any]]]:
@@ -137,8 +147,8 @@ def _labels(layout: Layout, left: int, top: int) -> Iterator[tuple[float, float,
     rows = -(-11 // height)
     for row, column in np.argwhere(corners) if corners.sum() <= _MAX_LABELS else ():
         number = program[row, column]
-        text = (
-            program_name(int(number), layout.panel.grid).removeprefix("program ").strip("()").replace(" ", "")
+        text = ",".join(
+            map(str, program_ids(int(number), layout.panel.grid)[: len(_axes(layout.panel.grid))])
         )
         columns = -(-(6 * len(text) + 2) // width)
         patch = program[row : row + rows, column : column + columns]
@@ -163,15 +173,15 @@ def _legend(page: _Page, sheets: list[Sheet]) -> None:
         return any(getattr(sheet, name).any() for sheet in sheets)
 
     entries = [
-        (True, _swatch(0, 1, 2), "one program (its id; colours repeat)"),
-        (shows(SEVERAL), _swatch(SEVERAL), "several programs"),
-        (shows(NOBODY), _swatch(NOBODY), "untouched"),
-        (flags("partial"), _swatch(0, partial=True), "partly untouched"),
-        (flags("atomic"), _swatch(NOBODY, atomic=True), "atomic"),
-        (flags("masked"), _swatch(NOBODY, masked=True), "a masked-off lane pointed here"),
-        (shows(OUTSIDE), _swatch(OUTSIDE), "past the end"),
-        (flags("collided"), _swatch(0, collided=True), "collision (a race)"),
-        (flags("fault"), _swatch(0, fault=True), "out of bounds"),
+        (True, _swatch(0, 1, 2), tr("one program (its id; colours repeat)")),
+        (shows(SEVERAL), _swatch(SEVERAL), tr("several programs")),
+        (shows(NOBODY), _swatch(NOBODY), tr("untouched")),
+        (flags("partial"), _swatch(0, partial=True), tr("partly untouched")),
+        (flags("atomic"), _swatch(NOBODY, atomic=True), tr("atomic")),
+        (flags("masked"), _swatch(NOBODY, masked=True), tr("a masked-off lane pointed here")),
+        (shows(OUTSIDE), _swatch(OUTSIDE), tr("past the end")),
+        (flags("collided"), _swatch(0, collided=True), tr("collision (a race)")),
+        (flags("fault"), _swatch(0, fault=True), tr("out of bounds")),
     ]
     left = MARGIN
     for _, swatch, words in (entry for entry in entries if entry[0]):

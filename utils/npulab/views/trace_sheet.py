@@ -4,31 +4,26 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from matplotlib.colors import to_rgb
 
 from npulab.checking.trace import NOBODY, SEVERAL, Panel
 from npulab.views import style
+from npulab.views.panels import tint
 
 MAX_CELL = 26
 OUTSIDE, GAP = -3, -4
 """Beside programs, a cell may show memory past the tensor's end, or the gap between two slices."""
 
-
-def _rgb(colour: str, strength: float = 1.0) -> np.ndarray:
-    return 1 - strength * (1 - np.array(to_rgb(colour)))
-
-
 # Red is kept for faults.
 PROGRAMS = np.array(
-    [_rgb(c, 0.6) for c in (style.SKY, style.ORANGE, style.GREEN, style.PURPLE, style.YELLOW)]
+    [tint(c, 0.6) for c in (style.SKY, style.ORANGE, style.GREEN, style.PURPLE, style.YELLOW)]
 )
 PLAIN = {
-    NOBODY: _rgb(style.PALE),
-    SEVERAL: _rgb(style.BLUE, 0.85),
-    OUTSIDE: _rgb("white"),
-    GAP: _rgb("white"),
+    NOBODY: tint(style.PALE),
+    SEVERAL: tint(style.BLUE, 0.85),
+    OUTSIDE: tint("white"),
+    GAP: tint("white"),
 }
-INK, FAULT, RULE = _rgb(style.INK), _rgb(style.RED), _rgb("#BBBBBB")
+INK, FAULT, RULE = tint(style.INK), tint(style.RED), tint("#BBBBBB")
 
 
 @dataclass(frozen=True)

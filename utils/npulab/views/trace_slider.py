@@ -8,7 +8,7 @@ import numpy as np
 
 from npulab.checking.trace import Trace
 from npulab.executor.evaluate import program_name
-from npulab.language import translate
+from npulab.language import tr, translate
 from npulab.views import notes, style
 from npulab.views.trace import WIDTH, Placed, draw
 from npulab.views.trace_sheet import PROGRAMS
@@ -56,12 +56,14 @@ def bundle(trace: Trace) -> dict[str, Any]:
         [at.left, at.top, *at.layout.sheet.program.shape, *at.layout.sheet.cell] for at in picture.sheets
     ]
     data = {"width": WIDTH, "height": picture.height, "sheets": sheets, "steps": list(_steps(picture.sheets))}
-    data["all"] = translate("all programs; drag to see one at a time")
+    data["all"] = translate(tr("all programs; drag to see one at a time"))
     # With `<` escaped, no name can close the script element.
     script = _SCRIPT.replace("DATA", json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"))
-    image = style.img(picture.png, f"Which program of {trace.name} touched which element")
+    image = style.img(
+        picture.png, tr("Which program of {trace} touched which element").format(trace=trace.name)
+    )
     frame = f'<div style="position:relative;width:fit-content;line-height:0">{image}</div>'
-    hint = notes.text("Run this cell in JupyterLab to get a slider that shows one program at a time.")
+    hint = notes.text(tr("Run this cell in JupyterLab to get a slider that shows one program at a time."))
     frame += f'<p class="npulab-no-slider">{hint}</p>'
     return {"image/png": picture.png, "text/html": f"<div>{frame}<script>{script}</script></div>"}
 
@@ -78,8 +80,9 @@ def _steps(sheets: list[Placed]) -> Iterator[dict[str, Any]]:
         total += sum(map(len, runs + covered))
         if total > _MAX_RUNS:
             return
+        label, name = tr("{program} of {kernel} (launch {launch})"), program_name(program, panel.grid)
         yield {
-            "label": translate(f"{program_name(program, panel.grid)} of {panel.kernel} (launch {launch})"),
+            "label": translate(label.format(program=name, kernel=panel.kernel, launch=launch)),
             "colour": "#" + bytes((255 * PROGRAMS[program % len(PROGRAMS)]).astype(np.uint8)).hex(),
             "runs": runs,
             "covered": covered,

@@ -1,7 +1,5 @@
 """Times, sizes and long names, as short labels."""
 
-from npulab.language import verbatim
-
 
 def duration(us: float) -> str:
     return _scaled(us, 1000, ("µs", "ms", "s"))
@@ -20,4 +18,4 @@ def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:
 def shorten(name: str, width: int) -> str:
     """One printable line. Kernel names differ at both ends, so the middle goes."""
     name = "".join(letter if letter.isprintable() else " " for letter in name)
-    return verbatim(name if len(name) <= width else f"{name[: width // 2 - 1]}...{name[2 - width // 2 :]}")
+    return name if len(name) <= width else f"{name[: width // 2 - 1]}...{name[2 - width // 2 :]}"

@@ -7,10 +7,11 @@ from npulab.checking.attempt import Attempt
 from npulab.checking.check import Checked, trace_of
 from npulab.checking.trace import Trace
 from npulab.errors import KernelError
+from npulab.language import tr
 from npulab.views.display import notebook_shell, with_twin
 from npulab.views.notes import Tone, note
 
-_TONES: dict[str, Tone] = {"passed": "good", "expected": "bad", "skipped": "note"}
+_TONES: dict[str, Tone] = {"passed": "good", "expected": "bad", "skipped": "note", "unchecked": "todo"}
 
 
 def show_check(result: Checked) -> None:
@@ -19,7 +20,7 @@ def show_check(result: Checked) -> None:
         error = str(result.error or "")
         show(repr(result), _TONES[result.status], result.headline, result.detail, error, trace)
     elif trace:
-        show(f"<trace of {result.name}>", "bad", "What the programs touched", trace=trace)
+        show(f"<trace of {result.name}>", "bad", tr("What the programs touched"), trace=trace)
 
 
 def trace_to_show(error: KernelError | None, attempt: Attempt | None) -> Trace | None:
@@ -50,7 +51,7 @@ def show(
             from npulab.views.style import img
             from npulab.views.trace import draw
 
-            html += img(draw(trace).png, "Which program touched which element")
+            html += img(draw(trace).png, tr("Which program touched which element"))
         return {"text/html": html}
 
     display({"text/plain": text, **with_twin(render)}, metadata=metadata, raw=True)

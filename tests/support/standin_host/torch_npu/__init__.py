@@ -20,11 +20,13 @@ if os.environ.get("STANDIN_FAULT") == "no-cann" or "ASCEND_HOME_PATH" not in os.
 torch.ops.load_library(os.environ["STANDIN_DEVICE"])
 torch.utils.rename_privateuse1_backend("npu")
 
-from . import _C, _compile, _operators, npu, profiler  # noqa: E402, F401
+from . import _chip, _compile, _operators, npu, profiler  # noqa: E402, F401
 
 __version__ = metadata.version("torch_npu")
 torch._register_device_module("npu", npu)
 torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+
+torch.version.cann = _chip.read_cann_version()
 
 INTERACTIVE = "On the interactive interface, the value of TASK_QUEUE_ENABLE is set to 0 by default."
 if hasattr(sys, "ps1"):

@@ -44,6 +44,8 @@ def _run(operator, *args, **kwargs):
     written = [given[each.name] for each in schema.arguments if each.alias_info and each.alias_info.is_write]
     results = None if not schema.returns else written[0] if len(written) == 1 else tuple(written)
     device = next((tensor.device for tensor in tensors if not tensor.is_cpu), kwargs.get("device"))
+    if name in ("_local_scalar_dense", "nonzero", "masked_select"):
+        _chip.require_no_capture()
     computes = name == "_local_scalar_dense" or _chip.launch(f"aclnn_{name}", tensors)
     if written and not computes and all(tensor.numel() for tensor in written):
         return results
@@ -69,6 +71,8 @@ def _copy(source, target, non_blocking=False):
         _chip.launch("aclnn_copy", ())
     elif source.is_cpu:
         _chip.uploaded.add(target.untyped_storage())
+    elif target.is_cpu and not non_blocking:
+        _chip.require_no_capture()
     _chip.on_host(target).copy_(_chip.on_host(source))
     return target
 

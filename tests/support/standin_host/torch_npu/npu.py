@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import torch
 
+from standin_host import releases
+
 from . import _chip
 
 _current = None
@@ -42,6 +44,17 @@ def get_device_name(device_name=None):
     return os.environ["STANDIN_CHIP"]
 
 
+def get_device_properties(device_name=None):
+    cubes = releases.cube_cores(name := get_device_name())
+    return SimpleNamespace(
+        name=name,
+        total_memory=64 << 30,
+        cube_core_num=cubes,
+        vector_core_num=2 * cubes,
+        L2_cache_size=192 << 20,
+    )
+
+
 def set_device(device):
     global _current
     _current = getattr(device, "index", device)
@@ -55,12 +68,30 @@ def device(device):
 
 def synchronize(device=None):
     _lazy_init()
+    _chip.require_no_capture()
     _chip.finished[:] = _chip.finished * _chip.profiling + _chip.queued
     _chip.queued.clear()
 
 
 def current_stream(device=None):
     return SimpleNamespace(synchronize=synchronize, npu_stream=0)
+
+
+class NPUGraph:
+    def __new__(cls):
+        return object.__new__(cls)
+
+    def replay(self):
+        raise NotImplementedError("The stand-in only refuses what a capture refuses.")
+
+
+@contextmanager
+def graph(npu_graph):
+    _chip.capturing = True
+    try:
+        yield
+    finally:
+        _chip.capturing = False
 
 
 class Event:

@@ -96,4 +96,5 @@ class profile:
         _chip.queued.clear()
         self.step_num += 1
         if self.step_num == first + self.schedule.active:
+            _chip.read_cann_version()
             self.on_trace_ready(self)

@@ -12,6 +12,7 @@ from torch.profiler import ProfilerActivity, profile
 from npulab.backends.timers.quiet import quiet
 from npulab.backends.timers.timing import ACTIVE, WARM_UP, Call, Timing, warm_host_time_us
 from npulab.errors import SetupError
+from npulab.language import tr
 
 Kernel = tuple[str, float]
 
@@ -22,8 +23,10 @@ def time_call(call: Call, *, runs: int = ACTIVE) -> Timing:
         calls = kernels_by_call(_record(call, WARM_UP + runs))[-runs:]
         if not calls:
             raise SetupError(
-                "torch.profiler recorded nothing on the GPU. Another profiler may be running, or this "
-                f"machine may not allow profiling.\n{printed()[-1000:]}"
+                tr(
+                    "torch.profiler recorded nothing on the GPU. Another profiler may be running, or this machine "
+                    "may not allow profiling.\n{printed}"
+                ).format(printed=printed()[-1000:])
             )
     rows = [(step, *kernel) for step, kernels in enumerate(calls) for kernel in kernels]
     samples = tuple(float(sum(duration for _, duration in kernels)) for kernels in calls)

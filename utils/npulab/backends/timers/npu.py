@@ -6,11 +6,12 @@ from pathlib import Path
 import pandas as pd
 import torch_npu
 
-from npulab import paths
 from npulab.backends.timers.quiet import quiet
 from npulab.backends.timers.timing import ACTIVE, SKIPPED, WARM_UP, Call, Timing, warm_host_time_us
 from npulab.errors import SetupError
+from npulab.language import tr
 from npulab.msprof.kernels import read_kernels
+from npulab.system import paths
 
 
 def time_call(call: Call, *, runs: int = ACTIVE) -> Timing:
@@ -27,9 +28,11 @@ def time_call(call: Call, *, runs: int = ACTIVE) -> Timing:
         files = list(Path(folder).glob("*_ascend_pt/ASCEND_PROFILER_OUTPUT/kernel_details.csv"))
         if not files:
             raise SetupError(
-                "torch_npu's profiler wrote no kernel_details.csv. Either the function launches nothing on "
-                "the NPU, or CANN's `msprof` could not parse the capture: source CANN's set_env.sh and "
-                f"start again. The profiler printed:\n{printed()[-2000:]}"
+                tr(
+                    "torch_npu's profiler wrote no kernel_details.csv. Either the function launches nothing on the "
+                    "NPU, or CANN's `msprof` could not parse the capture: source CANN's set_env.sh and start again. "
+                    "The profiler printed:\n{printed}"
+                ).format(printed=printed()[-2000:])
             )
         kernels, _ = read_kernels(files)
     return Timing(time_by_call(kernels, runs), "device", host_us, kernels)
@@ -58,6 +61,8 @@ def time_by_call(kernels: pd.DataFrame, runs: int) -> tuple[float, ...]:
     if len(kernels) % runs == 0:
         return tuple(kernels["duration_us"].to_numpy().reshape(runs, -1).sum(axis=1).tolist())
     raise SetupError(
-        f"The profiler recorded {len(kernels)} kernels in {runs} calls, and not which call launched each. "
-        "Profile a function that launches the same kernels every time."
+        tr(
+            "The profiler recorded {count} kernels in {runs} calls, and not which call launched each. Profile a "
+            "function that launches the same kernels every time."
+        ).format(count=len(kernels), runs=runs)
     )

@@ -4,15 +4,19 @@ import logging
 import os
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+
+_one_at_a_time = threading.RLock()
+"""Two threads would each put back what the other had set, and nothing would ever be printed again."""
 
 
 @contextmanager
 def quiet() -> Iterator[Callable[[], str]]:
     """Collects what Python, C++ and child processes print. Yields a function that returns it so far."""
-    with ExitStack() as stack:
+    with _one_at_a_time, ExitStack() as stack:
         log = stack.enter_context(tempfile.TemporaryFile())
         _flush()
         for descriptor in (1, 2):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-from npulab.introspection import free_names, variables
+from npulab.usercode.introspection import free_names, variables
 
 
 def fingerprint(launcher: FunctionType) -> str:
@@ -22,7 +22,7 @@ def fingerprint(launcher: FunctionType) -> str:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
         parts[label] = _spell(tree)
         for name, value in variables(function, free_names(tree), closure=False).items():
-            inner = python_function(value)
+            inner = _python_function(value)
             if inner is not None and inner.__globals__ is launcher.__globals__:
                 waiting.append((name, inner))
             elif isinstance(value, int | float | str | tuple) or type(value).__name__ == "constexpr":
@@ -30,7 +30,7 @@ def fingerprint(launcher: FunctionType) -> str:
     return hashlib.sha256(repr(sorted(parts.items())).encode()).hexdigest()[:16]
 
 
-def python_function(value: Any) -> FunctionType | None:
+def _python_function(value: Any) -> FunctionType | None:
     """The function itself, or the one inside `triton.jit` and `triton.autotune`, which keep it as `fn`."""
     while not isinstance(value, FunctionType | ModuleType) and hasattr(value, "fn"):
         value = value.fn

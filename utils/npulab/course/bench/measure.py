@@ -87,7 +87,7 @@ def _tensor(random: Random) -> torch.Tensor:
 
 
 def _compiled(reference: Callable[..., Any]) -> Callable[..., Any]:
-    """Compiles at its first call, by which time the back end's timer has prepared inductor for the device."""
+    """Compiles at its first call, so that a torch.compile that refuses costs only its own time."""
     made = cache(lambda: torch.compile(reference, dynamic=False, fullgraph=True))
     return lambda *inputs: made()(*inputs)
 

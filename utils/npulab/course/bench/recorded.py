@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 from npulab.course.bench import results
-from npulab.course.bench.fingerprint import fingerprint, python_function
+from npulab.course.bench.fingerprint import fingerprint
 from npulab.course.bench.results import Result, ResultError
 from npulab.course.bench.suite import SUITE
+from npulab.language import tr
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,15 +39,13 @@ def recorded(name: str, launcher: Callable[..., Any]) -> Recorded:
     """
     if name not in SUITE:
         raise ValueError(f"There is no benchmark called {name!r}. The benchmarks are: {', '.join(SUITE)}.")
-    function = python_function(launcher)
-    if function is None or function is not launcher:
+    if not isinstance(launcher, FunctionType):
         raise TypeError(f'Pass the function that launches the kernel: lab.recorded("{name}", {name}).')
     try:
-        now = fingerprint(function)
+        now = fingerprint(launcher)
     except OSError:
-        return Recorded(
-            name, None, (f"The source of {name} cannot be read, to compare with the recorded one.",)
-        )
+        note = tr("The source of {name} cannot be read, to compare with the recorded one.")
+        return Recorded(name, None, (note.format(name=name),))
 
     runs, notes = _runs()
     for run in runs:
@@ -54,17 +54,18 @@ def recorded(name: str, launcher: Callable[..., Any]) -> Recorded:
         if run.measurements[name].fingerprint == now:
             return Recorded(name, run, tuple(notes))
         notes.append(
-            f"The code of {name} has changed since it was timed on {run.device}, so that time is left out."
+            tr(
+                "The code of {name} has changed since it was timed on {device}, so that time is left out."
+            ).format(name=name, device=run.device)
         )
-    return Recorded(
-        name, None, tuple(dict.fromkeys(notes)) or (f"No run of `npulab bench` has timed {name}.",)
-    )
+    never = tr("No run of `npulab bench` has timed {name}.").format(name=name)
+    return Recorded(name, None, tuple(dict.fromkeys(notes)) or (never,))
 
 
 def _runs() -> tuple[list[Result], list[str]]:
     """The runs worth showing, best first, and what is wrong with the files that could not be read."""
     runs, problems = [], []
-    for path in (*results.user_folder().glob("npu-*.json"), *results.SHIPPED.glob("*.json")):
+    for path in (*results.from_npus(), *results.SHIPPED.glob("*.json")):
         try:
             runs.append(results.read(path))
         except ResultError as error:

@@ -1,12 +1,14 @@
 """What a benchmark run measured, and the JSON file that keeps it."""
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass, field, is_dataclass
 from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
-from npulab import paths
+from npulab.course import records
 from npulab.errors import Explained
+from npulab.system import paths
 
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("recordings")
@@ -70,6 +72,10 @@ class Result:
     failures: dict[str, str] = field(default_factory=dict)
     """Why a kernel was not timed: it was wrong, or it did not run."""
 
+    def __post_init__(self) -> None:
+        if not self.copy_bytes:
+            raise ValueError("the copy has no size")
+
     @property
     def copy_bytes_per_us(self) -> float:
         return self.copy_bytes / self.copy.median_us
@@ -83,12 +89,22 @@ class Result:
         return None if floor is None else floor / measurement.times[KERNEL].median_us
 
 
-def user_folder() -> Path:
-    return paths.cache("bench")
+def from_npus() -> list[Path]:
+    """The user's own results that were measured on an NPU."""
+    return [file for file in records.files(records.BENCH).values() if file.match("npu-*.json")]
 
 
-def write(result: Result, path: Path) -> None:
-    path.write_text(json.dumps({"format": FORMAT, **asdict(result)}, indent=1) + "\n", encoding="utf-8")
+def write(result: Result, path: Path | None = None) -> Path:
+    """With no `path`, it becomes one of the user's own results. Each run has a file, so none replaces another."""
+    text = json.dumps({"format": FORMAT, **asdict(result)}, indent=1) + "\n"
+    run = f"{result.date[:19].replace(':', '')}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+    try:
+        if path:
+            return paths.write_whole(path, text)
+        return records.write(records.BENCH, f"{result.backend}-{run}.json", text)
+    except OSError as error:
+        place = path or f"{paths.data()}, which NPULAB_DATA can change"
+        raise ResultError(f"The result cannot be saved in {place}: {error.strerror}.") from None
 
 
 def read(path: Path) -> Result:
@@ -96,8 +112,7 @@ def read(path: Path) -> Result:
         data = json.loads(path.read_bytes())
         if (version := data.pop("format")) != FORMAT:
             raise ResultError(f"{path} has format {version}, and this npulab reads format {FORMAT}.")
-        _require(Result, result := _result(data))
-        return result
+        return _built(Result, data)
     except ResultError:
         raise
     except OSError as error:
@@ -106,27 +121,17 @@ def read(path: Path) -> Result:
         raise ResultError(f"{path} is not a whole result of `npulab bench` ({error!r}).") from None
 
 
-def _result(data: dict[str, Any]) -> Result:
-    measurements = {
-        name: Measurement(**{**found, "times": {who: Time(**time) for who, time in found["times"].items()}})
-        for name, found in data["measurements"].items()
-    }
-    return Result(**{**data, "copy": Time(**data["copy"]), "measurements": measurements})
-
-
-def _require(kind: Any, value: Any) -> None:
-    """Raises unless `value` has the declared type, and its figures are such as a run can give."""
+def _built(kind: Any, value: Any) -> Any:
+    """JSON as the declared type. Raises unless it has that type, and its figures are such as a run can give."""
     if kind is Any:
-        return
-    if is_dataclass(kind):
-        for name, inner in get_type_hints(kind).items():
-            _require(inner, getattr(value, name))
-    elif get_origin(kind) is dict:
-        for item in value.values():
-            _require(get_args(kind)[1], item)
-    elif not isinstance(value, (int, float) if kind is float else kind):
-        raise ValueError(f"{value!r} is no {getattr(kind, '__name__', kind)}")
-    elif isinstance(value, int | float) and not (0 < value < 1e30 or (value == 0 and kind is not float)):
+        return value
+    if is_dataclass(kind) and isinstance(kind, type):
+        fields = get_type_hints(kind)
+        return kind(**{name: _built(fields[name], item) for name, item in value.items()})
+    if get_origin(kind) is dict:
+        return {name: _built(get_args(kind)[1], item) for name, item in value.items()}
+    if not isinstance(value, (int, float) if kind is float else kind):
+        raise ValueError(f"{value!r} is no {kind.__name__}")
+    if isinstance(value, int | float) and not (value == 0 or 0 < value < 1e30):
         raise ValueError(f"{value} is out of range")
-    if kind is Result and not value.copy_bytes:
-        raise ValueError("the copy has no size")
+    return value

@@ -6,6 +6,7 @@ from math import isqrt
 from typing import Any
 
 from npulab.course.bench.results import COMPILED, EAGER
+from npulab.language import tr
 
 ELEMENTS = {"npu": 2**26, "cuda": 2**26, "cpu": 2**16}
 """By back end. 2^26 fp32 values are 256 MiB, five times an H100's L2 cache."""
@@ -110,9 +111,9 @@ def _against(eager: float) -> dict[str, float]:
     return {EAGER: eager, COMPILED: 0.95}
 
 
-_SCALAR = "On Ascend this scan runs on the scalar unit, so a GPU's time says nothing of it there."
+_SCALAR = tr("On Ascend this scan runs on the scalar unit, so a GPU's time says nothing of it there.")
 
-_REWRITE = "A GPU has no slow scalar unit to avoid, so its time says nothing of the gain on Ascend."
+_REWRITE = tr("A GPU has no slow scalar unit to avoid, so its time says nothing of the gain on Ascend.")
 
 # Lesson 07's launchers start every program that they are offered, whether or not it has a block to take.
 _BLOCKS, _TILES, _FEW = 2**26 // 2048, 2**26 // 8192, 132 * 16

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from npulab.course.bench.results import COMPILED, EAGER, KERNEL, Result
-from npulab.course.bench.targets import COPY, Score, has_targets, score
+from npulab.course.bench.suite import SUITE
 
 _HEADER = ("kernel", "inputs", "median µs", "rate", "share of copy", "vs eager torch", "vs torch.compile")
 
@@ -14,13 +14,18 @@ def markdown(result: Result) -> str:
     return "\n\n".join(part for part in (_heading(result), table, remarks) if part) + "\n"
 
 
+def _has_targets(result: Result) -> bool:
+    """They were set for an H100, and mean nothing elsewhere."""
+    return "H100" in result.device
+
+
 def _heading(result: Result) -> str:
     versions = ", ".join(f"{package} {version}" for package, version in result.versions.items())
     lines = [f"Measured on {result.device}, {result.date[:10]}, with {versions}."]
     if result.backend == "cpu":
         lines.append("These are host times of an executor, on small inputs. They are no guide to NPU speed.")
     lines.append(f"A plain copy moves {result.copy_bytes_per_us / 1e3:,.0f} GB/s, read plus written.")
-    if has_targets(result):
+    if _has_targets(result):
         lines.append("Targets are in brackets.")
     return "\n".join(lines)
 
@@ -32,17 +37,28 @@ def _row(result: Result, name: str) -> tuple[str, ...]:
         rate = f"{measurement.operations / time / 1e6:.3g} TFLOP/s"
     else:
         rate = f"{measurement.bytes_moved / time / 1e3:,.4g} GB/s"
-    share = _cell(score(result, name, COPY), "{:.1%}", "{:.0%}")
-    speedups = (_cell(score(result, name, rival), "{:#.3g}x", "{:g}x") for rival in (EAGER, COMPILED))
+    targets = SUITE.get(name) if _has_targets(result) else None
+    share = _cell(
+        result.share_of_copy(measurement), targets.min_share if targets else None, "{:.1%}", "{:.0%}"
+    )
+    speedups = (
+        _cell(
+            measurement.speedup(rival),
+            targets.min_speedup.get(rival) if targets else None,
+            "{:#.3g}x",
+            "{:g}x",
+        )
+        for rival in (EAGER, COMPILED)
+    )
     return (name, measurement.inputs, f"{time:,.1f}", rate, share, *speedups)
 
 
-def _cell(found: Score, value: str, target: str) -> str:
-    if found.value is None:
+def _cell(value: float | None, target: float | None, value_form: str, target_form: str) -> str:
+    if value is None:
         return "-"
-    if found.target is None:
-        return value.format(found.value)
-    return f"{value.format(found.value)} ({target.format(found.target)}){' MISS' if found.missed else ''}"
+    if target is None:
+        return value_form.format(value)
+    return f"{value_form.format(value)} ({target_form.format(target)}){' MISS' if value < target else ''}"
 
 
 def _remarks(result: Result) -> Iterator[str]:

@@ -2,30 +2,38 @@
 
 import functools
 import secrets
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
 
 import torch
 
 from npulab import backends
 from npulab.checking.attempt import Attempt
 from npulab.checking.check import what_was_checked
-from npulab.checking.compare import Tolerance, summary
-from npulab.checking.inspection import Concern
+from npulab.checking.compare import Tolerance, as_tensors, compare, summary
+from npulab.checking.findings import STRICT, Policy
+from npulab.checking.marks import Marks
 from npulab.checking.verify import verify
 from npulab.course import progress
 from npulab.course.exercises import catalog
-from npulab.course.exercises.budgets import Evidence
+from npulab.course.exercises.budgets import Evidence, TimeToBeat
 from npulab.course.exercises.guard import guarded_call
 from npulab.course.exercises.spec import Case, Exercise
 from npulab.course.exercises.stubs import placeholders
 from npulab.errors import KernelError, without_our_frames
-from npulab.introspection import Function, require_launcher
-from npulab.tensors import copy_inputs
+from npulab.executor.time_limit import TimeLimit
+from npulab.language import join, listed, tr
+from npulab.pytorch.tensors import copy_inputs
+from npulab.usercode.introspection import Function, require_launcher
 from npulab.views.display import notebook_shell
 from npulab.views.notes import Tone
 from npulab.views.verdict import show, trace_to_show
 
+T = TypeVar("T")
+_TIMED_SECONDS = 300
+"""The time limit for one launch of a real size."""
 Status = Literal["solved", "todo", "failed"]
 _TONES: dict[Status, Tone] = {"solved": "good", "todo": "todo", "failed": "bad"}
 
@@ -66,69 +74,110 @@ def exercise(id: str, fn: Function) -> Graded:
 
 
 def grade(task: Exercise, fn: Function, seed: int) -> Graded:
-    backend = backends.active()
+    backend, title = backends.active(), task.title
+    elsewhere = tr("Start with NPULAB_BACKEND=cpu to do this one.")
     if task.ascend_only and not backend.speaks_ascend:
-        why = f"Only Ascend has {task.ascend_only}. Start with NPULAB_BACKEND=cpu to do this one."
-        return Graded(task.id, "todo", f"Not run on {backend.name}: {task.title}.", why)
+        headline = tr("Not run on {backend}: {title}.").format(backend=backend.name, title=title)
+        why = tr("Only Ascend has {feature}.").format(feature=task.ascend_only)
+        return Graded(task.id, "todo", headline, join(" ", [why, elsewhere]))
     if open_lines := placeholders(fn):
-        where = " and ".join(map(str, open_lines))
-        return Graded(
-            task.id, "todo", f"To do: {task.title}.", f"Replace the ... on {where}, and run the cell again."
-        )
+        advice = tr("Replace the ... on {lines}, and run the cell again.").format(lines=listed(open_lines))
+        return Graded(task.id, "todo", tr("To do: {title}.").format(title=title), advice)
+    cases = _seeded(seed, lambda: list(task.cases()))
+    for number, case in enumerate(cases, 1):
+        attempt = _attempt(task, fn, case)
+        with _in_case(case) as failed:
+            checked = _pass(task, case, attempt)
+        if failed:
+            failing = tr("It fails case {number} of {count}.").format(number=number, count=len(cases))
+            return _not_solved(task, failing, failed[0], attempt)
+    if task.timed and not backend.speaks_ascend:
+        why = tr("The values are right. Its time cannot be judged here, because a GPU has another grid.")
+        headline = tr("Not timed on {backend}: {title}.").format(backend=backend.name, title=title)
+        return Graded(task.id, "todo", headline, join(" ", [why, elsewhere]))
+    if task.timed:
+        case = Case(tr("the timed run"), *_seeded(seed, task.timed.inputs))
+        with _in_case(case) as failed:
+            _beat(task, task.timed, _attempt(task, fn, case))
+        if failed:
+            return _not_solved(task, tr("It passes the small cases, and fails the timed run."), failed[0])
+    counted = tr("{count} cases on fresh data").format(count=len(cases) + bool(task.timed))
+    detail = join(" · ", [counted, tr("within budget") if task.budgets or task.timed else "", checked])
+    return Graded(task.id, "solved", tr("✓ Solved: {title}.").format(title=title), detail)
+
+
+def _seeded(seed: int, make: Callable[[], Sequence[T]]) -> Sequence[T]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        cases = list(task.cases())
-    # The zero fill stays a note: an answer that relies on it is right on every Triton-Ascend in the table.
-    refuses: list[Concern] = ["stray-read"] if task.in_place else ["stray-read", "changed-input"]
-    checked = ""
-    for number, case in enumerate(cases, 1):
-        inputs = case.inputs if task.on_host else copy_inputs(case.inputs, backend.device)
-        attempt = Attempt(
-            fn,
-            inputs,
-            call=functools.partial(guarded_call, task),
-            refuses=refuses,
-            tolerance=Tolerance(task.rtol, task.atol, task.off_by_one),
-        )
-        try:
-            checked = _pass(task, case, attempt)
-        except KernelError as error:
-            error.args = (f"In the case {_describe(case)}:\n{error}",)
-            failing = f"It fails case {number} of {len(cases)}."
-            return Graded(
-                task.id, "failed", f"Not yet: {task.title}.", failing, error.with_traceback(None), attempt
-            )
-    return Graded(
-        task.id, "solved", f"✓ Solved: {task.title}.", f"{len(cases)} cases on fresh data · {checked}"
+        return make()
+
+
+def _attempt(task: Exercise, fn: Function, case: Case) -> Attempt:
+    device = "cpu" if task.on_host else backends.active().device
+    return Attempt(
+        fn,
+        case.inputs if str(device) == "cpu" else copy_inputs(case.inputs, device),
+        call=functools.partial(guarded_call, task),
+        policy=Policy(STRICT),
+        tolerance=Tolerance(task.rtol, task.atol, task.off_by_one),
+        compares_inputs=not task.in_place,
     )
+
+
+@contextmanager
+def _in_case(case: Case) -> Iterator[list[KernelError]]:
+    """Catches the error of the block, and puts the case's name before its message."""
+    caught: list[KernelError] = []
+    try:
+        yield caught
+    except KernelError as error:
+        inputs = ", ".join(summary(x) if isinstance(x, torch.Tensor) else repr(x) for x in case.inputs)
+        message = tr('In the case "{name}" ({inputs}):\n{error}')
+        error.args = (message.format(name=case.name, inputs=inputs, error=str(error)),)
+        caught.append(error.with_traceback(None))
+
+
+def _not_solved(task: Exercise, detail: str, error: KernelError, attempt: Attempt | None = None) -> Graded:
+    if error.kind == "unchecked":
+        return Graded(task.id, "failed", tr("Not judged: {title}.").format(title=task.title), "", error)
+    return Graded(task.id, "failed", tr("Not yet: {title}.").format(title=task.title), detail, error, attempt)
 
 
 def _pass(task: Exercise, case: Case, attempt: Attempt) -> str:
     """Raises unless the answer is right and within budget. Returns what was checked."""
-    verdict = verify(attempt, _on_host(task.reference))
-    if task.in_place:
-        verdict.inspection.concerns[:] = [
-            each for each in verdict.inspection.concerns if each[0] != "changed-input"
-        ]
-    budgets = [budget for budget in task.budgets if budget.can_be_checked(verdict.inspection)]
-    for budget in budgets:
-        evidence = Evidence(attempt.fn, attempt.inputs, verdict.inspection)
-        if budget.case in (None, case.name) and (missed := budget.missed(evidence)):
-            ending = "" if "\n" in missed else "."
-            raise KernelError(
-                "budget", f"The values are right, but {missed}{ending}\n{budget.advice}".strip()
-            )
-    if not task.budgets:
-        return what_was_checked(attempt, verdict)
-    kept = "within budget" if len(budgets) == len(task.budgets) else "budget not checked here"
-    return f"{kept} · {what_was_checked(attempt, verdict)}"
+    # A missed budget teaches more than a gap of ours, so a gap waits, unless it must keep a launch off a device.
+    first = (
+        attempt if backends.active().rehearses else replace(attempt, policy=Policy(STRICT - {"unchecked"}))
+    )
+    inspection = verify(first, _on_host(task.reference)).inspection
+    for budget in (each for each in task.budgets if each.case in (None, case.name)):
+        if missed := budget.missed(Evidence(attempt.fn, attempt.inputs, inspection)):
+            raise _over_budget(missed, budget.advice)
+    attempt.policy.enforce(inspection.findings)
+    return what_was_checked(inspection)
+
+
+def _beat(task: Exercise, target: TimeToBeat, attempt: Attempt) -> None:
+    """An answer could skip work at this size alone, so its values count too. The small cases had the other checks."""
+    if missed := target.missed(attempt.fn, attempt.inputs):
+        raise _over_budget(missed, target.advice)
+    expected = as_tensors(_on_host(task.reference)(*attempt.inputs), tr("The reference"))
+    with backends.active().observe(TimeLimit(_TIMED_SECONDS), alone=True), Marks(False).applied(attempt.fn):
+        actual = as_tensors(attempt.call(attempt.fn, attempt.inputs), tr("Your function"))
+    for comparison in compare(actual, expected, attempt.tolerance):
+        if comparison.wrong.any():
+            raise KernelError("mismatch", comparison.explain())
+
+
+def _over_budget(missed: str, advice: str) -> KernelError:
+    message = (
+        tr("The values are right, but {missed}")
+        if "\n" in missed
+        else tr("The values are right, but {missed}.")
+    )
+    return KernelError("budget", join("\n", [message.format(missed=missed), advice]))
 
 
 def _on_host(reference: Function) -> Function:
     """An NPU has no float64, and lacks some of the operators that the references use."""
     return lambda *inputs: reference(*copy_inputs(inputs, "cpu"))
-
-
-def _describe(case: Case) -> str:
-    inputs = ", ".join(summary(x) if isinstance(x, torch.Tensor) else repr(x) for x in case.inputs)
-    return f'"{case.name}" ({inputs})'

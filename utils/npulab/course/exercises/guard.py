@@ -1,20 +1,19 @@
 """Refuses an answer that torch computed in place of the kernel."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
+from npulab.capture import kernels
+from npulab.capture.operators import Listener, TorchCall, recording
 from npulab.course.exercises.spec import Exercise
 from npulab.errors import KernelError
-from npulab.introspection import name_of
+from npulab.language import tr
 from npulab.launch import require_launches
-from npulab.location import quote_caller
-from npulab.pto import runs
-from npulab.tensors import storage_key, tensors_in
-from npulab.triton_ascend import patches
+from npulab.pytorch.tensors import storage_key, tensors_in
+from npulab.usercode.introspection import name_of
+from npulab.usercode.location import quote_caller
 
 _FACTS = (
     "__get__ __set__ __len__ __repr__ __format__ __hash__ data_ptr dim ndimension element_size is_contiguous "
@@ -33,15 +32,20 @@ _VIEW_NAMES = (
 _VIEWS = frozenset(_VIEW_NAMES.split())
 
 
-class _NoTorchMath(TorchFunctionMode):
+class _NoTorchMath(Listener):
     def __init__(self, allowed: Sequence[str]) -> None:
-        super().__init__()
         self.allowed = _ALWAYS.union(allowed)
+        self.passed: list[torch.Tensor] = []
+        """Every tensor that was passed to a kernel."""
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        name, operands = getattr(func, "__name__", ""), list(tensors_in([args, kwargs or {}]))
-        if name in self.allowed or not operands or _is_own_operator(func):
+    def kernel(self, call: kernels.KernelCall, proceed: kernels.Proceed) -> Any:
+        self.passed += call.tensors
+        return proceed()
+
+    def function(self, call: TorchCall, proceed: kernels.Proceed) -> Any:
+        result, name, operands = proceed(), call.name, call.tensors
+        # An autotuner's own torch calls, such as its statistics, are not the learner's.
+        if name in self.allowed or not operands or kernels.work.get() or _is_own_operator(call.func):
             return result
         if name in _VIEWS and all(
             storage_key(view) == storage_key(operands[0]) for view in tensors_in(result)
@@ -49,9 +53,10 @@ class _NoTorchMath(TorchFunctionMode):
             return result
         raise KernelError(
             "no-kernel",
-            f"Here torch works on the data ({name.strip('_')}), and in this exercise that is the kernel's job.\n"
-            f"{quote_caller()}\n"
-            "Outside the kernel, use torch only to allocate, to take views, and to read shapes and strides.",
+            tr(
+                "Here torch works on the data ({name}), and in this exercise that is the kernel's job.\n{quote}\n"
+                "Outside the kernel, use torch only to allocate, to take views, and to read shapes and strides."
+            ).format(name=name.strip("_"), quote=quote_caller()),
         )
 
 
@@ -61,33 +66,15 @@ def _is_own_operator(func: Any) -> bool:
     return "::" in qualified and not qualified.startswith(("aten::", "prims::"))
 
 
-@contextmanager
-def _kernel_arguments() -> Iterator[list[torch.Tensor]]:
-    """Collects every tensor that is passed to a Triton kernel, on any back end."""
-    passed: list[torch.Tensor] = []
-
-    def unguarded(subject: object, proceed: patches.Proceed) -> Any:
-        """Triton's own torch calls, such as an autotuner's statistics, are not the learner's."""
-        if isinstance(subject, patches.Call):
-            passed.extend(tensors_in([subject.args, subject.kwargs]))
-        with torch._C.DisableTorchFunction():
-            return proceed()
-
-    with patches.intercept(patches.Call, unguarded), patches.intercept(patches.Tuner, unguarded):
-        yield passed
-
-
 def guarded_call(exercise: Exercise, fn: Callable[..., Any], inputs: Sequence[Any]) -> Any:
-    with _kernel_arguments() as passed, runs.launches() as pypto_runs, _NoTorchMath(exercise.torch_allowed):
+    with recording(guard := _NoTorchMath(exercise.torch_allowed)):
         result = fn(*inputs)
-    require_launches(passed or pypto_runs, name_of(fn), advice="The result must come from one.")
-    storages = {storage_key(tensor) for tensor in passed}
-    addresses = {address for run in pypto_runs for address in run.tensors}
+    require_launches(guard.passed, name_of(fn), advice=tr("The result must come from one."))
+    storages = {storage_key(tensor) for tensor in guard.passed}
     # Torch functions that the exercise allows may finish a kernel's partial results.
     for output in () if exercise.torch_allowed else tensors_in(result):
-        start, size = storage_key(output), output.untyped_storage().nbytes()
-        if size and start not in storages and not any(start <= at < start + size for at in addresses):
+        if output.untyped_storage().nbytes() and storage_key(output) not in storages:
             raise KernelError(
-                "no-kernel", "Your function returns a tensor that was never passed to a kernel."
+                "no-kernel", tr("Your function returns a tensor that was never passed to a kernel.")
             )
     return result

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from npulab.checking.compare import Setting
-    from npulab.course.exercises.budgets import Budget
+    from npulab.course.exercises.budgets import Budget, TimeToBeat
 
 
 class Case:
@@ -25,6 +25,7 @@ class Exercise:
     cases: Callable[[], Iterable[Case]]
     """Draws from torch's random generator, which is seeded anew for each check. Simplest case first."""
     budgets: "Sequence[Budget]" = ()
+    timed: "TimeToBeat | None" = None
     rtol: "Setting" = None
     atol: "Setting" = None
     off_by_one: "Setting" = None

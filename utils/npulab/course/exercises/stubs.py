@@ -3,8 +3,8 @@
 import linecache
 import types
 
-from npulab.introspection import reachable
-from npulab.location import Location, is_library
+from npulab.usercode.introspection import reachable
+from npulab.usercode.location import Location, is_library
 
 PLACEHOLDER = "...  # your code here"
 

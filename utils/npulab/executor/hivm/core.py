@@ -1,61 +1,23 @@
 """One core of the chip, and the buffers that its code refers to."""
 
 import functools
+import math
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from npulab.executor.evaluate import Program
-from npulab.executor.memory import Buffer
+from npulab.executor.views import View, contiguous_strides
+from npulab.mlir.ir import Op, Type, constant
 
 UNDEFINED = 0xFF
 """The byte in memory that nothing has written. As any float it is a NaN."""
 _SPACE_BYTES = 1 << 20
 """More than any on-chip memory. The compiler has already checked that its plan fits."""
-
-
-class View:
-    """A memref: elements of `memory` from `offset`, which is an array in a loop that runs all at once."""
-
-    def __init__(
-        self,
-        memory: np.ndarray,
-        offset: Any,
-        sizes: tuple[int, ...],
-        strides: tuple[int, ...],
-        tensor: Buffer | None = None,
-    ) -> None:
-        self.memory, self.offset, self.sizes, self.strides = memory, offset, sizes, strides
-        self.tensor = tensor
-        """The launch's tensor that `memory` is, if any. Only `transfers` may touch its elements."""
-        self._array: np.ndarray | None = None
-
-    @property
-    def array(self) -> np.ndarray:
-        # A view is made for nearly every operation, and `cached_property` takes a lock in Python 3.11.
-        if self._array is None:
-            if 0 in self.sizes:
-                return np.empty(self.sizes, self.memory.dtype)
-            size, raw = self.memory.itemsize, self.memory.view(np.uint8)
-            strides = [stride * size for stride in self.strides]
-            self._array = np.ndarray(self.sizes, self.memory.dtype, raw, self.offset * size, strides)
-        return self._array
-
-    def offsets(self) -> np.ndarray:
-        offsets = np.array(self.offset)
-        for size, stride in zip(self.sizes, self.strides, strict=True):
-            offsets = offsets[..., None] + np.arange(size) * stride
-        return offsets
-
-
-@functools.lru_cache(maxsize=1024)
-def contiguous_strides(sizes: tuple[int, ...]) -> tuple[int, ...]:
-    strides = [1]
-    for size in sizes[:0:-1]:
-        strides.append(strides[-1] * size)
-    return tuple(strides[::-1][: len(sizes)])
+_BATCH_BYTES = 1 << 24
+"""The on-chip memory of all programs of a batch."""
 
 
 def typed(raw: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -63,39 +25,110 @@ def typed(raw: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return raw[: len(raw) - len(raw) % dtype.itemsize].view(dtype)
 
 
+def undefined(count: int, dtype: np.dtype) -> np.ndarray:
+    return np.full(count * dtype.itemsize, UNDEFINED, np.uint8).view(dtype)
+
+
+def is_cube(function: Op) -> bool:
+    return function.attributes["hivm.func_core_type"] == "AIC"
+
+
+def _space(type: Type) -> tuple[str, int]:
+    """The array that holds such a buffer, and its bytes for each byte of the chip's. A bool takes one bit there."""
+    return (f"{type.space} bits", 8) if type.dtype.kind == "b" else (type.space, 1)
+
+
+def is_planned(op: Op) -> bool:
+    """Whether the buffer `op` lies on the chip, with constant addresses and sizes."""
+    return op.type.space != "gm" and bool(op.type.elements) and None not in map(constant, op.operands)
+
+
+@functools.lru_cache(maxsize=256)
+def _footprint(function: Op) -> dict[str, int]:
+    """How many bytes of each array the function's buffers reach."""
+    ends: dict[str, int] = {}
+    for op in function.walk():
+        if op.name == "hivm.hir.pointer_cast" and is_planned(op):
+            name, scale = _space(op.type)
+            end = max(map(constant, op.operands)) * scale + (op.type.elements or 0) * op.type.dtype.itemsize
+            # An odd number of cache lines, so that the programs' buffers do not compete for the same ones.
+            ends[name] = max(ends.get(name, 0), 64 * (-(-end // 64) | 1))
+    return ends
+
+
 @dataclass
 class Shared:
     """What the cube core and the vector cores of one program have in common."""
 
-    block: int = 0
+    blocks: np.ndarray
+    """The index that the runtime gives each program."""
     vector_cores: int = 1
     workspace: dict[int, np.ndarray] = field(default_factory=dict)
     signals: Counter[tuple[str, int, int]] = field(default_factory=Counter)
     """For the kind of core that waits, a flag and a vector core, the sets that no wait has consumed."""
     signalled: int = 0
+    peers: "list[Shared]" = field(default_factory=list, repr=False)
+    """Of all programs that run at the same time, with this one."""
+    arrived: Counter[tuple[str, int]] = field(default_factory=Counter)
+    """In the first of those, for a kind of core and a flag, the cores that have reached a barrier."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Core(Program):
-    shared: Shared = field(default_factory=Shared)
+    shared: Shared
     sub_block: int = 0
     locked: bool = False
     """Whether it holds the lock by which the compiler makes several transfers one atomic update."""
     atomic: str | None = None
     """The operation that `set_atomic` has switched on for the transfers that follow."""
-    private: dict[Any, Any] | None = None
-    """In a loop that runs all at once, what each iteration holds in a buffer of one element."""
-    active: np.ndarray | None = None
-    """In such a loop, the iterations that have taken the branch which is running."""
-    temporaries: set[int] = field(default_factory=set, repr=False)
-    """The `id` of the memory of each buffer of one element."""
     spaces: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
-    buffers: dict[Any, Any] = field(default_factory=dict, repr=False)
+    """On-chip memory, with a row for each program of a batch."""
+    turns: dict[Op, np.ndarray] = field(default_factory=dict, repr=False)
+    """For a buffer with several addresses and each row, how often it has been taken."""
 
-    def space(self, name: str, dtype: np.dtype, address: int) -> np.ndarray:
-        """On-chip memory from `address` on. A bool takes one bit there, so bools have an array of their own."""
-        if dtype.kind == "b":
-            name, address = f"{name} bits", 8 * address
+    @property
+    def row(self) -> Any:
+        return self.number - self.journal.first if self.journal else 0
+
+    def batch_size(self) -> int:
+        return min(
+            super().batch_size(), _BATCH_BYTES // (sum(_footprint(self.code.module.kernel).values()) + 1)
+        )
+
+    def batch(self, numbers: range) -> Self:
+        """Each program finds on the chip what an earlier one has left there."""
+        batch, ends = super().batch(numbers), _footprint(self.code.module.kernel)
+        batch.spaces = {
+            name: self._bytes(name)[:, :end].repeat(len(numbers), 0) for name, end in ends.items()
+        }
+        batch.turns = {}
+        return batch
+
+    def _bytes(self, name: str) -> np.ndarray:
         if name not in self.spaces:
-            self.spaces[name] = np.full(_SPACE_BYTES * 2, True if dtype.kind == "b" else UNDEFINED, np.uint8)
-        return typed(self.spaces[name][address:], dtype)
+            is_bits = name.endswith("bits")
+            self.spaces[name] = np.full((1, _SPACE_BYTES * (1 + is_bits)), is_bits or UNDEFINED, np.uint8)
+        return self.spaces[name]
+
+    def turn(self, op: Op) -> np.ndarray:
+        if op not in self.turns:
+            self.turns[op] = np.zeros(len(self._bytes(_space(op.type)[0])), np.int64)
+        return self.turns[op]
+
+    def buffer(self, type: Type, address: int, shape: tuple[int, ...]) -> View:
+        name, scale = _space(type)
+        rows = self._bytes(name)
+        start = (self.row * rows.shape[1] + address * scale) // type.dtype.itemsize
+        return View(rows.ravel().view(type.dtype), start, shape, contiguous_strides(shape), start=start)
+
+    def allocate(self, dtype: np.dtype, shape: tuple[int, ...]) -> View:
+        """A new buffer for each instance."""
+        count = math.prod(shape)
+        start = np.arange(*self.shape) * count if self.shape else 0
+        return View(
+            undefined(math.prod(self.shape) * count, dtype),
+            start,
+            shape,
+            contiguous_strides(shape),
+            start=start,
+        )

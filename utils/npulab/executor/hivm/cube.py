@@ -1,36 +1,35 @@
 """The cube unit. Its matrices lie in blocks: element (m, n) is at [n // width, m // height, m % height, n % width]."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from npulab.executor.evaluate import effect, missing
+from npulab.executor.evaluate import Function, missing
 from npulab.executor.hivm import transfers
-from npulab.executor.hivm.core import Core, View
+from npulab.executor.hivm.core import Core
+from npulab.executor.views import View
+from npulab.language import tr
 from npulab.mlir.ir import Op
 
-Function = Callable[..., Any]
 _BLOCK = 16
 _PLAIN_CASTS = ("NO_QUANT", "F322F16", "F322BF16")
 
 
 def _matrix(view: View) -> np.ndarray:
     across, down, height, width = view.sizes
-    return view.array.transpose(1, 2, 0, 3).reshape(down * height, across * width)
+    return view.read().transpose(1, 2, 0, 3).reshape(down * height, across * width)
 
 
 def _set_matrix(view: View, matrix: np.ndarray) -> None:
     across, down, height, width = view.sizes
-    view.array[...] = matrix.reshape(down, height, across, width).transpose(2, 0, 1, 3)
+    view.write(matrix.reshape(down, height, across, width).transpose(2, 0, 1, 3))
 
 
 def _round_up(size: int, step: int) -> int:
     return -(-size // step) * step
 
 
-@effect("hivm.hir.nd2nz")
-def _load(op: Op) -> Function:
+def load_matrix(op: Op) -> Function:
     if op.attributes.get("init_out_buffer") or len(op.operands[1].type.shape) != 4:
         raise missing(op)
 
@@ -44,8 +43,7 @@ def _load(op: Op) -> Function:
     return load
 
 
-@effect("hivm.hir.mmadL1")
-def _multiply(op: Op) -> Function:
+def product(op: Op) -> Function:
     flipped = ["a_transpose" in op.attributes, "b_transpose" in op.attributes]
     has_bias = op.attributes["operandSegmentSizes"][9:] == (1,)
     # float64 holds any sum of int8 products exactly, and has a fast matrix product where integers do not.
@@ -59,19 +57,18 @@ def _multiply(op: Op) -> Function:
             _matrix(view).T if flip else _matrix(view) for view, flip in zip((a, b), flipped, strict=True)
         )
         rows, columns, total = _round_up(m, _BLOCK), _round_up(n, _BLOCK), _matrix(target)
-        product = left[:rows, :k].astype(wide) @ right[:k, :columns].astype(wide)
-        rows, columns = min(product.shape[0], total.shape[0]), min(product.shape[1], total.shape[1])
+        result = left[:rows, :k].astype(wide) @ right[:k, :columns].astype(wide)
+        rows, columns = min(result.shape[0], total.shape[0]), min(result.shape[1], total.shape[1])
         start: Any = 0 if first else total[:rows, :columns]
         if has_bias and first:
-            start = np.resize(rest[-1].array, columns)
-        total[:rows, :columns] = product[:rows, :columns] + start
+            start = np.resize(rest[-1].read(), columns)
+        total[:rows, :columns] = result[:rows, :columns] + start
         _set_matrix(target, total)
 
     return multiply
 
 
-@effect("hivm.hir.fixpipe")
-def _store(op: Op) -> Function:
+def store_matrix(op: Op) -> Function:
     relu = op.attributes.get("pre_relu", "NO_RELU")
     by_rows = "enable_nz2nd" in op.attributes or op.attributes.get("dma_mode") == "nz2nd"
     if (
@@ -79,7 +76,7 @@ def _store(op: Op) -> Function:
         or op.attributes.get("pre_quant", "NO_QUANT") not in _PLAIN_CASTS
         or relu not in ("NO_RELU", "NORMAL_RELU")
     ):
-        raise missing(op, "this form of fixpipe")
+        raise missing(op, tr("this form of fixpipe"))
 
     def store(core: Core, source: View, target: View, *rest: Any) -> None:
         rows, columns = target.sizes

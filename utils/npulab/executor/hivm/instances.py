@@ -13,19 +13,16 @@ from typing import Any
 import numpy as np
 
 from npulab.errors import KernelError
+from npulab.executor.batching import number, trips
 from npulab.executor.evaluate import pure_rule
-from npulab.executor.hivm.core import View, contiguous_strides
-from npulab.executor.hivm.memrefs import shape_of
+from npulab.executor.hivm.memrefs import is_view, root, shape_of
+from npulab.executor.hivm.operations import entry
+from npulab.executor.views import View, contiguous_strides
+from npulab.language import tr
 from npulab.mlir.ir import Block, Op, Value
 
 MAX_INSTANCES = 1 << 26
 _WITH_OFFSETS = ("memref.reinterpret_cast", "memref.subview")
-_VIEWS = (
-    *_WITH_OFFSETS,
-    *(f"memref.{name}" for name in ("cast", "memory_space_cast", "collapse_shape", "expand_shape")),
-    "memref.extract_strided_metadata",
-    "hivm.hir.bitcast",
-)
 
 
 class NeedsRecording(Exception):
@@ -36,10 +33,9 @@ class NeedsRecording(Exception):
 class Inputs:
     """What one core of each program starts from."""
 
-    programs: int
+    core: Any
+    """What the rules for registers read of a `Core`, for all programs at once."""
     arguments: Mapping[Value, Any]
-    registers: Mapping[str, Any]
-    """The result of each operation such as `hivm.hir.get_block_idx`."""
     read: Callable[[Value], np.ndarray]
     """The bytes of the tensor that is this argument. It raises `NeedsRecording` if the launch may change them."""
     recorded: Mapping[Value, np.ndarray] | None = None
@@ -47,10 +43,7 @@ class Inputs:
 
 def origin(buffer: Value) -> Value:
     """The argument or allocation that a view is of. Of several that a loop or branch may choose, the first."""
-    op = buffer.producer
-    if op and op.name in (*_VIEWS, "memref.view"):
-        return origin(op.operands[0])
-    first = _first_choice(buffer)
+    first = _first_choice(buffer := root(buffer))
     return origin(first) if first else buffer
 
 
@@ -79,7 +72,7 @@ class Instances:
 
     @classmethod
     def of(cls, function: Op, inputs: Inputs) -> "Instances":
-        return cls(function.regions[0][0], inputs, None, inputs.programs)
+        return cls(function.regions[0][0], inputs, None, len(inputs.core.number))
 
     @functools.cached_property
     def owners(self) -> np.ndarray:
@@ -87,8 +80,10 @@ class Instances:
         if self.count > MAX_INSTANCES:
             raise KernelError(
                 "limit",
-                f"This loop makes {self.count:,} iterations in all programs together, and the timing model "
-                f"takes {MAX_INSTANCES:,}.\n{self.block.ops[-1].quote()}\nUse larger tiles or smaller inputs.",
+                tr(
+                    "This loop makes {count:,} iterations in all programs together, and the timing model takes "
+                    "{most:,}.\n{quote}\nUse larger tiles or smaller inputs."
+                ).format(count=self.count, most=MAX_INSTANCES, quote=self.block.ops[-1].quote()),
             )
         return np.repeat(np.arange(len(self.counts)), self.counts)
 
@@ -110,8 +105,8 @@ class Instances:
 
     def _counts(self, op: Op, region: int) -> Any:
         if op.name == "scf.for":
-            start, stop, step = (np.int64(self.value(bound)) for bound in op.operands[:3])
-            return np.maximum(-((start - stop) // np.maximum(step, 1)), 0)
+            start, stop, step = map(self.value, op.operands[:3])
+            return trips(start, stop, np.maximum(step, 1))
         if op.name == "scf.if":
             return self.value(op.operands[0]) != bool(region)
         again = self._recorded(op.regions[0][0].ops[-1].operands[0])
@@ -142,8 +137,8 @@ class Instances:
         assert op
         if value in self.inputs.arguments:
             return self.inputs.arguments[value]
-        if op.name in self.inputs.registers:
-            return self.inputs.registers[op.name]
+        if op.name.startswith("hivm.hir.get_") and callable(register := entry(op).value):
+            return register(op)(self.inputs.core)
         if op.name == "memref.load":
             return self._load(op)
         if op.name == "scf.for":
@@ -225,15 +220,14 @@ class Instances:
                 view = self._view(buffer, offsets)
             else:
                 outer = self.parent.view(buffer, offsets=offsets)
-                sizes, strides = (tuple(map(self._spread, each)) for each in (outer.sizes, outer.strides))
-                view = View(outer.memory, self._spread(outer.offset), sizes, strides)
+                view = outer.rebuilt([self._spread(each) for each in outer.numbers()])
             self._known[buffer, offsets] = view
         return self._known[buffer, offsets]
 
     def _view(self, buffer: Value, offsets: bool) -> View:
         op = buffer.producer
         assert op
-        if op.name in _VIEWS and (rule := pure_rule(op)):
+        if is_view(op) and (rule := pure_rule(op)):
             result = rule(*self._operands(op, offsets=offsets))
             return result[0] if len(op.results) > 1 else result
         if offsets and op.name != "func.func":
@@ -243,6 +237,5 @@ class Instances:
         # An operation that makes a buffer ends with its dynamic sizes.
         dynamic = sum(size < 0 for size in buffer.type.shape)
         given = [] if op.regions else map(self.value, op.operands[len(op.operands) - dynamic :])
-        sizes = shape_of(buffer.type, iter([*given, *[np.int64(1)] * dynamic]))
-        strides = contiguous_strides.__wrapped__(sizes)  # Its cache takes no arrays.
-        return View(np.empty(0, buffer.type.dtype), 0, sizes, strides)
+        sizes = shape_of(buffer.type, [*map(number, given), *[1] * dynamic])
+        return View(np.empty(0, buffer.type.dtype), 0, sizes, contiguous_strides(sizes))

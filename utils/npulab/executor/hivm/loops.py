@@ -1,126 +1,94 @@
-"""Runs all iterations of a scalar loop in one step, where that gives the same result."""
+"""Finds the scalar loops whose iterations can run as a batch, or in one step, with the same result."""
 
-from collections.abc import Callable, Iterator
+import operator
 from typing import Any
 
 import numpy as np
 
 from npulab.executor import arithmetic, control
-from npulab.executor.evaluate import Rule, is_ignored
+from npulab.executor.batching import number, take, uniform
+from npulab.executor.evaluate import Code, Function, is_ignored, is_pure
+from npulab.executor.hivm import memrefs
 from npulab.executor.hivm.core import Core
-from npulab.mlir.ir import Op, Value, constant
+from npulab.executor.hivm.operations import entry
+from npulab.executor.views import View
+from npulab.mlir.ir import Module, Op, Value, constant
 
-Function = Callable[..., Any]
-_VIEWS = ("memref.reinterpret_cast", "memref.subview", "memref.cast")
-_TRANSFERS = ("hivm.hir.load", "hivm.hir.store", "hivm.hir.copy", "hivm.hir.vbrc")
-_ON_ARRAYS = (
-    "arith.",
-    "math.",
-    "affine.",
-    "memref.load",
-    "memref.store",
-    "scf.",
-    "hivm.hir.pointer_cast",
-    *_VIEWS,
-)
+_MOST_AT_ONCE = 1 << 16
+_BUFFERS = ("hivm.hir.pointer_cast", "arith.select", "memref.alloc", "memref.alloca")
 
 
-def _loop(op: Op) -> Function:
-    return _parallel(op) if _is_parallel(op) else _running_total(op) or control.for_loop(op)
+def code_of(function: Op, slots: int, *, in_order: bool = False) -> Code:
+    """With `in_order`, the instances of each block also run in the order of the iterations."""
+    found = {op: _private(op) for op in function.walk() if op.name == "scf.for"}
+    batched = {
+        op: private
+        for op, private in found.items()
+        if private is not None and not (in_order and any(found.get(inner, ()) is None for inner in op.walk()))
+    }
+
+    def loop(op: Op) -> Function:
+        return _batched(op, batched[op]) if op in batched else _running_total(op) or control.for_loop(op)
+
+    given = {buffer.producer for private in batched.values() for buffer in private if buffer.producer}
+    return Code(Module({"": function}, slots), {"scf.for": loop}, given)
 
 
-def _parallel(op: Op) -> Function:
-    """The loop's counter is an array, with an axis of its own for each level of loops."""
+def _batched(op: Op, private: list[Value]) -> Function:
     body = op.regions[0][0]
-    shape, dtype = (-1,) + (1,) * _depth(op), body.arguments[0].type.dtype
 
     def all_at_once(core: Core, start: Any, stop: Any, step: Any) -> None:
-        outer = core.private
-        core.private = dict(outer or {})
-        if start < stop:
-            core.run(body, [np.arange(start, stop, step, dtype=dtype).reshape(shape)])
-        core.private = outer
+        total = (count := control.iterations(core, op, start, stop, step)) * (core.shape or (1,))[0]
+        for first in range(0, total, _MOST_AT_ONCE):
+            core.tick(op)
+            owners, done = np.divmod(np.arange(first, min(first + _MOST_AT_ONCE, total)), count)
+            with core.part(owners, op) as part:
+                for buffer in private:
+                    part.values[buffer.slot] = part.allocate(buffer.type.dtype, buffer.type.shape)
+                part.run(body, [(take(start, owners) + done * uniform(step)).astype(start.dtype)])
 
     return all_at_once
 
 
-def _branch(op: Op) -> Function:
-    usual = control.branch(op)
-
-    def branch(core: Core, condition: Any) -> Any:
-        if not condition.ndim:
-            return usual(core, condition)
-        outer, sides = core.active, []
-        for region, taken in zip(op.regions, (condition, ~condition), strict=True):
-            core.active = taken if outer is None else outer & taken
-            sides.append(core.run(region[0]) if region else [])
-        core.active = outer
-        return [np.where(condition, *pair) for pair in zip(*sides, strict=True)]
-
-    return branch
-
-
-def _select(op: Op) -> Function:
-    if not op.type.space:
-        return lambda core, condition, a, b: (
-            np.where(condition, a, b) if condition.ndim else a if condition else b
-        )
-    # Iterations that run at once each have a private copy of the buffer, so its two halves are alike.
-    return lambda core, condition, a, b: a if condition.ndim or condition else b
-
-
-RULES: dict[str, Rule] = {"scf.for": _loop, "scf.if": _branch, "arith.select": _select}
-
-
-def _depth(op: Op) -> int:
-    return max((1 + _depth(inner) for inner in op.walk() if inner.name == "scf.for"), default=0)
-
-
-def _is_parallel(op: Op) -> bool:
-    inside = [inner for inner in op.walk() if not is_ignored(inner)]
-    local = {op, *op.walk()}
-    if op.results or not all(_takes_arrays(inner, local) for inner in inside):
-        return False
+def _private(loop: Op) -> list[Value] | None:
+    """The buffers of one element that each iteration needs for itself. None if the iterations must run in turn."""
+    local = {loop, *loop.walk()}
+    inside = [op for op in loop.walk() if not is_ignored(op)]
+    if loop.results or not all(_takes_iterations(op, local) for op in inside):
+        return None
     # For each buffer, whether its accesses write, in program order.
     accesses: dict[Value, list[bool]] = {}
-    for inner in inside:
-        for buffer, is_write in _accessed(inner):
-            accesses.setdefault(_root(buffer), []).append(is_write)
+    for op in inside:
+        for buffer, is_write in entry(op).accessed(op):
+            accesses.setdefault(memrefs.root(buffer), []).append(is_write)
+    private = [
+        root
+        for root, writes in accesses.items()
+        if root.type.elements == 1 and root.type.space != "gm" and any(writes)
+    ]
     for root, writes in accesses.items():
-        is_temporary = root.type.elements == 1 and root.type.space != "gm" and any(writes)
-        if is_temporary and not (writes[0] and all(user in local or is_ignored(user) for user in root.users)):
-            return False
-        if not is_temporary and len(set(writes)) > 1:
-            return False
-    return True
-
-
-def _takes_arrays(op: Op, local: set[Op]) -> bool:
-    """Only values and offsets may differ between iterations: not a loop's bounds, nor a buffer's shape."""
-    if op.name in _TRANSFERS:
-        return all(buffer.type.elements == 1 for buffer, _ in _accessed(op))
-    if op.name in ("arith.select", "scf.if"):
-        return all(not result.type.space or result.type.elements == 1 for result in op.results[:1]) and (
-            op.name == "arith.select" or not any(result.type.space for result in op.results)
+        is_local = (
+            root.producer
+            and root.producer.name in _BUFFERS
+            and all(user in local or is_ignored(user) for user in root.users)
         )
-    fixed = op.operands if op.name in ("scf.for", "hivm.hir.pointer_cast") else []
-    if op.name in _VIEWS[:2]:
-        fixed = op.operands[1 + op.attributes["operandSegmentSizes"][1] :]
-    carries = op.name == "scf.while" or (op.name == "scf.for" and op.results)
-    return (
-        op.name.startswith(_ON_ARRAYS) and not carries and not any(value.producer in local for value in fixed)
-    )
+        if not (is_local and writes[0] if root in private else len(set(writes)) == 1):
+            return None
+    return private
 
 
-def _accessed(op: Op) -> Iterator[tuple[Value, bool]]:
-    if op.name in (*_TRANSFERS, "memref.load", "memref.store"):
-        pairs = zip(op.operands[: 1 if op.name == "memref.load" else 2], (False, True), strict=False)
-        yield from ((value, writes) for value, writes in pairs if value.type.space)
-
-
-def _root(view: Value) -> Value:
-    op = view.producer
-    return _root(op.operands[0]) if op and op.name.startswith("memref.") and op.operands else view
+def _takes_iterations(op: Op, local: set[Op]) -> bool:
+    """It works on single elements, and the iterations stay in their order."""
+    if buffers := entry(op).accessed(op):
+        return entry(op).cost == "element" or all(buffer.type.elements == 1 for buffer, _ in buffers)
+    if op.name in ("scf.for", "hivm.hir.pointer_cast"):
+        fixed, carried = op.operands[:3], op.operands[3:] if op.regions else ()
+        return not any(value.producer in local for value in fixed) and not any(
+            each.type.space for each in carried
+        )
+    if op.name in ("arith.select", "scf.if"):
+        return all(not each.type.space or each.type.elements == 1 for each in op.results)
+    return is_pure(op) or op.name == "scf.yield"
 
 
 def _running_total(op: Op) -> Function | None:
@@ -150,11 +118,16 @@ def _running_total(op: Op) -> Function | None:
         return None
 
     def accumulate(core: Core, start: Any, stop: Any, step: Any) -> None:
-        values = core.values
-        line = tuple(slice(start - 1, stop) if each is counter else values[each.slot] for each in place)
-        results = values[total.slot].array[line]
-        terms = np.concatenate([results[:1], values[tile.slot].array[line][1:]])
-        results[...] = function.accumulate(terms, dtype=terms.dtype)
+        first, count, values = uniform(start) - 1, uniform(stop) - uniform(start), core.values
+        at = [first if each is counter else number(values[each.slot]) for each in place]
+
+        def line(view: View) -> View:
+            offset = view.offset + sum(map(operator.mul, at, view.strides))
+            return view.at(offset, [max(count, 0) + 1], [view.strides[axis]])
+
+        results, source = line(values[total.slot]), line(values[tile.slot])
+        terms = np.concatenate([results.read()[..., :1], source.read()[..., 1:]], axis=-1)
+        results.write(function.accumulate(terms, -1, terms.dtype))
 
     return accumulate
 

@@ -2,94 +2,95 @@
 
 import ast
 import functools
-import itertools
 import math
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from npulab.executor.evaluate import effect, missing, pure
-from npulab.executor.hivm.core import UNDEFINED, Core, View, contiguous_strides, typed
-from npulab.mlir.ir import DYNAMIC, Op, Type
-
-Function = Callable[..., Any]
-
-
-def _number(value: Any) -> Any:
-    return value if value.ndim else int(value)
+from npulab.executor.batching import number, uniform
+from npulab.executor.evaluate import Function, effect, is_pure, missing, pure
+from npulab.executor.hivm.core import Core, is_planned, typed, undefined
+from npulab.executor.views import View, contiguous_strides
+from npulab.language import tr
+from npulab.mlir.ir import DYNAMIC, Op, Type, Value
 
 
-def shape_of(type: Type, dynamic: Iterator[Any]) -> tuple[int, ...]:
-    return tuple(_number(next(dynamic)) if size == DYNAMIC else size for size in type.shape)
+def shape_of(type: Type, dynamic: Iterable[Any]) -> tuple[Any, ...]:
+    sizes = iter(dynamic)
+    return tuple(next(sizes) if size == DYNAMIC else size for size in type.shape)
 
 
-@effect("hivm.hir.pointer_cast")
-def _buffer(op: Op) -> Function:
+def is_view(op: Op) -> bool:
+    return is_pure(op) and bool(op.operands and op.operands[0].type.space)
+
+
+def root(view: Value) -> Value:
+    """The argument or allocation that it is a view of, or else the choice between several."""
+    op = view.producer
+    return root(op.operands[0]) if op and (is_view(op) or op.name == "memref.view") else view
+
+
+def buffer(op: Op) -> Function:
     count, dtype = op.attributes["operandSegmentSizes"][0], op.type.dtype
 
     def in_global_memory(core: Core, address: Any, *sizes: Any) -> View:
-        pointer = core.memory.pointer(int(address))
+        pointer = core.memory.pointer(uniform(address))
         if (tensor := core.memory.owner(pointer)) is None:
-            raise missing(op, "an address that is in no tensor")
-        shape = shape_of(op.type, iter(sizes))
-        offset = (pointer - tensor.base) // dtype.itemsize
-        return View(typed(tensor.bytes, dtype), offset, shape, contiguous_strides(shape), tensor)
+            raise missing(op, tr("an address that is in no tensor"))
+        shape, start = shape_of(op.type, map(uniform, sizes)), (pointer - tensor.base) // dtype.itemsize
+        return View(typed(tensor.bytes, dtype), start, shape, contiguous_strides(shape), tensor, start)
 
     def on_chip(core: Core, *operands: Any) -> View:
         """A buffer with several addresses takes the next at each iteration of its loop."""
-        if (key := (op, *operands)) not in core.buffers:
-            shape = shape_of(op.type, iter(operands[count:]))
-            places = [core.space(op.type.space, dtype, int(address)) for address in operands[:count]]
-            core.temporaries.update(map(id, places) if op.type.elements == 1 else ())
-            core.buffers[key] = itertools.cycle(
-                [View(place, 0, shape, contiguous_strides(shape)) for place in places]
-            )
-        return next(core.buffers[key])
+        numbers, turn = tuple(map(uniform, operands)), 0
+        if count > 1:
+            turn = uniform(core.turn(op)[core.row] % count)
+            core.turn(op)[core.row] += 1
+        if (key := (op, turn, numbers)) not in core.cache:
+            core.cache[key] = core.buffer(op.type, numbers[turn], shape_of(op.type, numbers[count:]))
+        return core.cache[key]
 
-    return in_global_memory if op.type.space == "gm" else on_chip
+    def in_one_place(core: Core, address: Any) -> View:
+        return core.cache.get(op) or core.cache.setdefault(op, on_chip(core, address))
+
+    if op.type.space == "gm":
+        return in_global_memory
+    return in_one_place if count == 1 and is_planned(op) else on_chip
 
 
 @effect("memref.extract_aligned_pointer_as_index")
 def _address(op: Op) -> Function:
     if op.operands[0].type.space != "gm":
         raise missing(op)
-    return lambda core, view: np.int64(view.tensor.address)
+    return lambda core, view: np.int64(view.tensor.address + view.start * view.memory.itemsize)
 
 
-@effect("memref.alloc", "memref.alloca")
+@effect("memref.alloc", "memref.alloca", batches=True)
 def _unplanned(op: Op) -> Function:
-    def allocate(core: Core, *sizes: Any) -> View:
-        shape = shape_of(op.type, iter(sizes))
-        return View(_undefined(shape, op.type.dtype).view(op.type.dtype), 0, shape, contiguous_strides(shape))
-
-    return allocate
+    return lambda core, *sizes: core.allocate(op.type.dtype, shape_of(op.type, map(uniform, sizes)))
 
 
-def _undefined(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    return np.full(math.prod(shape) * dtype.itemsize, UNDEFINED, np.uint8)
-
-
-@effect("memref.view")
+@effect("memref.view", batches=lambda op: op.type.space != "gm")
 def _view_of_bytes(op: Op) -> Function:
     dtype = op.type.dtype
 
     def view(core: Core, source: View | None, shift: Any, *sizes: Any) -> View:
-        shape = shape_of(op.type, iter(sizes))
+        shape, start = shape_of(op.type, map(uniform, sizes)), 0
         if source is not None:
-            raw = source.memory.view(np.uint8)[source.offset + int(shift) :]
+            raw, start = source.memory, (source.offset + number(shift)) // dtype.itemsize
         else:
             # The workspace, through which cube and vector cores pass tiles. Only 1.2.0 says how large it is.
-            workspace, fresh = core.shared.workspace, _undefined(shape, dtype)
-            if len(workspace.get(int(shift), ())) < len(fresh):
-                workspace[int(shift)] = fresh
+            workspace = core.shared.workspace
+            if len(workspace.get(int(shift), ())) < (nbytes := math.prod(shape) * dtype.itemsize):
+                workspace[int(shift)] = undefined(nbytes, np.dtype(np.uint8))
             raw = workspace[int(shift)]
-        return View(typed(raw, dtype), 0, shape, contiguous_strides(shape))
+        return View(typed(raw, dtype), start, shape, contiguous_strides(shape), start=start)
 
     if dtype.kind == "b" and op.type.space != "gm":
-        raise missing(op, "a view of bytes as bits")
+        raise missing(op, tr("a view of bytes as bits"))
     return view
 
 
@@ -102,27 +103,24 @@ def _layout(op: Op) -> Callable[[tuple[Any, ...]], list[list[Any]]]:
     def fill(operands: tuple[Any, ...]) -> list[list[Any]]:
         filled = static.copy()
         for place, value in zip(holes, operands, strict=True):
-            filled[place] = _number(value)
+            filled[place] = number(value)
         return [filled[:first], filled[first:second], filled[second:]]
 
     return fill
 
 
-@pure("memref.reinterpret_cast")
+@pure("memref.reinterpret_cast", batches=True)
 def _reinterpret(op: Op) -> Function:
-    fill, maker = _layout(op), op.operands[0].producer
-    # Its offset counts from the start of the allocation. A loaded pointer starts one, anywhere in its tensor.
-    is_loaded = maker and maker.name == "hivm.hir.pointer_cast" and op.type.space == "gm"
-    start: Function = (lambda source: source.offset) if is_loaded else (lambda source: 0)
+    fill = _layout(op)
 
     def reinterpret(source: View, *operands: Any) -> View:
         (offset,), sizes, strides = fill(operands)
-        return View(source.memory, offset + start(source), tuple(sizes), tuple(strides), source.tensor)
+        return source.at(source.start + offset, sizes, strides)
 
     return reinterpret
 
 
-@pure("memref.subview")
+@pure("memref.subview", batches=True)
 def _subview(op: Op) -> Function:
     fill, kept, wanted = _layout(op), [], list(op.type.shape)
     # The result's type may leave out axes of length 1.
@@ -137,24 +135,31 @@ def _subview(op: Op) -> Function:
         strides = list(map(operator.mul, source.strides, steps))
         if len(kept) < len(sizes):
             sizes, strides = [sizes[axis] for axis in kept], [strides[axis] for axis in kept]
-        return View(source.memory, offset, tuple(sizes), tuple(strides), source.tensor)
+        return source.at(offset, sizes, strides)
 
     return subview
 
 
-@pure("memref.cast", "memref.memory_space_cast")
+@pure("memref.cast", "memref.memory_space_cast", batches=True)
 def _same(op: Op) -> Function:
     return lambda view: view
 
 
-@pure("hivm.hir.bitcast")
-def _bitcast(op: Op) -> Function:
-    return lambda view: View(
-        view.memory.view(op.type.dtype), view.offset, view.sizes, view.strides, view.tensor
-    )
+@pure("builtin.unrealized_conversion_cast", batches=True)
+def bitcast(op: Op) -> Function:
+    """It is also what a cast of a pointer becomes."""
+    if not (op.type.space and op.operands[0].type.space):
+        raise missing(op, tr("a cast between a buffer and a value"))
+
+    def cast(view: View) -> View:
+        start = view.start * view.memory.itemsize // op.type.dtype.itemsize
+        offset = start + view.offset - view.start
+        return View(typed(view.memory, op.type.dtype), offset, view.sizes, view.strides, view.tensor, start)
+
+    return cast
 
 
-@pure("memref.collapse_shape")
+@pure("memref.collapse_shape", batches=True)
 def _collapse(op: Op) -> Function:
     groups, shape = op.attributes["reassociation"], op.operands[0].type.shape
     last = [next((axis for axis in group[::-1] if shape[axis] != 1), group[-1]) for group in groups]
@@ -162,39 +167,39 @@ def _collapse(op: Op) -> Function:
     def collapse(view: View) -> View:
         sizes = [math.prod(view.sizes[group[0] : group[-1] + 1]) for group in groups]
         strides = [view.strides[axis] for axis in last]
-        return View(view.memory, view.offset, tuple(sizes), tuple(strides), view.tensor)
+        return view.at(view.offset, sizes, strides)
 
     return collapse
 
 
-@pure("memref.expand_shape")
+@pure("memref.expand_shape", batches=True)
 def _expand(op: Op) -> Function:
     groups = op.attributes["reassociation"]
 
     def expand(view: View, *dynamic: Any) -> View:
-        sizes = shape_of(op.type, iter(dynamic))
+        sizes = shape_of(op.type, map(number, dynamic))
         strides = [
             stride * inner
             for group, stride in zip(groups, view.strides, strict=True)
             for inner in contiguous_strides(tuple(sizes[axis] for axis in group))
         ]
-        return View(view.memory, view.offset, sizes, tuple(strides) or (1,) * len(sizes), view.tensor)
+        return view.at(view.offset, sizes, strides or (1,) * len(sizes))
 
     return expand
 
 
-@pure("memref.extract_strided_metadata")
+@pure("memref.extract_strided_metadata", batches=True)
 def _metadata(op: Op) -> Function:
     def metadata(view: View) -> list[Any]:
-        numbers = (view.offset, *view.sizes, *view.strides)
-        return [View(view.memory, 0, (), (), view.tensor), *map(np.int64, numbers)]
+        numbers = (view.offset - view.start, *view.sizes, *view.strides)
+        return [view.at(view.start), *map(np.int64, numbers)]
 
     return metadata
 
 
-@pure("memref.dim")
+@pure("memref.dim", batches=True)
 def _dim(op: Op) -> Function:
-    return lambda view, axis: np.int64(view.sizes[axis])
+    return lambda view, axis: np.int64(view.sizes[uniform(axis)])
 
 
 class _CeilingDivision(ast.NodeTransformer):
@@ -207,7 +212,7 @@ class _CeilingDivision(ast.NodeTransformer):
         )
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
 def _affine_map(text: str) -> Function:
     """An affine map is a Python expression, once its three divisions have Python's signs."""
     names, results = text.split(" -> ")
@@ -219,7 +224,7 @@ def _affine_map(text: str) -> Function:
     )
 
 
-@pure("affine.apply", "affine.min", "affine.max")
+@pure("affine.apply", "affine.min", "affine.max", batches=True)
 def _affine(op: Op) -> Function:
     results, pick = _affine_map(op.attributes["map"]), np.maximum if op.name == "affine.max" else np.minimum
     return lambda *operands: np.int64(functools.reduce(pick, results(*operands)))

@@ -1,19 +1,20 @@
 """Moving elements between global memory and the chip, as tiles and one at a time."""
 
-import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from npulab.executor.evaluate import effect, missing
-from npulab.executor.hivm.core import UNDEFINED, Core, View, contiguous_strides
-from npulab.executor.memory import Buffer
+from npulab.errors import KernelError
+from npulab.executor.accesses import describe
+from npulab.executor.batching import number
+from npulab.executor.evaluate import Function, missing
+from npulab.executor.hivm.core import Core, undefined
 from npulab.executor.observer import Access, AccessKind
+from npulab.executor.views import View, lattice
+from npulab.language import tr
 from npulab.mlir.ir import Op
 
-Function = Callable[..., Any]
 _ATOMICS = {"add": np.add, "max": np.maximum, "min": np.minimum}
 
 
@@ -21,165 +22,124 @@ class StrayWrite(Exception):
     """The compiled code writes outside a tensor. The argument is the `Access` of the lanes that do."""
 
 
-def _index(view: View) -> slice | np.ndarray:
-    if not getattr(view.offset, "ndim", 0) and view.strides == contiguous_strides(view.sizes):
-        return slice(view.offset, view.offset + math.prod(view.sizes))
-    return view.offsets().ravel()
+def _strays(view: View) -> tuple[np.ndarray, np.ndarray] | None:
+    """The offsets of all lanes, and which of them are outside the tensor, unless none is."""
+    if view.tensor is None or view.is_inside():
+        return None
+    index = lattice(view.offset, view.sizes, view.strides)
+    bytes_ = index.ravel() * view.memory.itemsize
+    inside = view.tensor.holds(bytes_ // view.tensor.itemsize).reshape(index.shape) & (
+        index < len(view.memory)
+    )
+    return None if inside.all() else (index, ~inside)
 
 
-def _access(core: Core, kind: AccessKind, op: Op, tensor: Buffer, size: int, index: Any) -> Access:
-    """`index` counts elements of `size` bytes, which differs from the tensor's after a cast of the pointer."""
-    lanes = index.stop - index.start if isinstance(index, slice) else len(index)
-    access = Access("atomic" if core.locked else kind, op, core.number, tensor, index, lanes, lanes * size)
-    if size != tensor.itemsize:
-        access.index = np.unique((access.offsets[:, None] * size + np.arange(size)) // tensor.itemsize)
-        access.punned = True
+def _report(core: Core, kind: AccessKind, op: Op, strays: View) -> Access:
+    core.require_alone()
+    access = describe("atomic" if core.locked else kind, op, core.number, strays)
+    for observer in core.observers:
+        observer.fault(access)
     return access
 
 
-def _inside(view: View, tensor: Buffer, index: slice | np.ndarray) -> np.ndarray | None:
-    """Which lanes are inside the tensor, or None if all are."""
-    if isinstance(index, slice):
-        if tensor.members is None and index.start >= 0 and index.stop <= len(view.memory):
-            return None
-        index = np.arange(index.start, index.stop)
-    inside = tensor.holds(index * view.memory.itemsize // tensor.itemsize) & (index < len(view.memory))
-    return None if inside.all() else inside
+def _is_empty(core: Core, op: Op, view: View) -> bool:
+    """Raises for a negative length, which the chip would take for a very large one."""
+    if 0 in view.sizes or (length := min(view.sizes, default=1)) > 0:
+        return 0 in view.sizes
+    raise KernelError(
+        "miscompiled",
+        tr(
+            "Your source is right as Triton, but Huawei's compiler makes wrong code from it. In that code, {core} "
+            "transfers {length:,} elements.\n{quote}\nThe compiler takes the upper bound of a mask minus its lower "
+            "bound as the length, also where that is negative.\nRaise the upper bound to the lower one: end = "
+            "tl.maximum(end, start)."
+        ).format(core=str(core), length=length, quote=op.quote()),
+    )
 
 
-def _lanes(index: slice | np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    return (np.arange(index.start, index.stop) if isinstance(index, slice) else index)[chosen]
+def read(core: Core, op: Op, view: View) -> Any:
+    """Lanes outside a tensor get an undefined value, and are reported."""
+    if _is_empty(core, op, view.fixed()) or view.tensor is None:
+        return view.read()
+    if not (strays := _strays(view := view.repeated(core.shape))):
+        core.announce("atomic" if core.locked else "load", op, view)
+        return view.read()
+    index, outside = strays
+    _report(core, "load", op, view.at(index[outside]))
+    values = undefined(index.size, view.memory.dtype).reshape(index.shape)
+    if not outside.all():
+        values[~outside] = read(core, op, view.at(index[~outside]))
+    return values[()]
 
 
-def _gather(core: Core, op: Op, view: View, tensor: Buffer, index: slice | np.ndarray) -> np.ndarray:
-    """Lanes outside the tensor get an undefined value, and are reported."""
-    size, inside = view.memory.itemsize, _inside(view, tensor, index)
-    if inside is None:
-        values = view.memory[index]
-    else:
-        for observer in core.observers:
-            observer.fault(_access(core, "load", op, tensor, size, _lanes(index, ~inside)))
-        values, index = (
-            np.full(len(inside) * size, UNDEFINED, np.uint8).view(view.memory.dtype),
-            _lanes(index, inside),
-        )
-        values[inside] = view.memory[index]
-    if (access := _access(core, "load", op, tensor, size, index)).lanes:
-        for notify in core.listeners:
-            notify(access)
-    return values
-
-
-def _scatter(
-    core: Core, op: Op, view: View, tensor: Buffer, index: Any, values: np.ndarray, atomic: str | None
-) -> None:
-    kind: AccessKind = "atomic" if atomic else "store"
-    size = view.memory.itemsize
-    if (inside := _inside(view, tensor, index)) is not None:
-        stray = _access(core, kind, op, tensor, size, _lanes(index, ~inside))
-        for observer in core.observers:
-            observer.fault(stray)
-        raise StrayWrite(stray)
-    for notify in core.listeners:
-        notify(_access(core, kind, op, tensor, size, index))
+def write(core: Core, op: Op, view: View, values: Any, atomic: str | None = None) -> None:
+    if _is_empty(core, op, view.fixed()):
+        return
+    kind: AccessKind = "atomic" if atomic or core.locked else "store"
+    view = view.repeated(core.shape)
+    if strays := _strays(view):
+        raise StrayWrite(_report(core, kind, op, view.at(strays[0][strays[1]])))
+    if view.tensor and core.journal:
+        return core.announce(kind, op, view, values)
+    if view.tensor:
+        core.announce(kind, op, view)
     if not atomic:
-        view.memory[index] = values
-    elif isinstance(index, slice):
-        view.memory[index] = _ATOMICS[atomic](view.memory[index], values)
+        view.write(values)
+    elif isinstance(view.index(), slice):
+        view.write(_ATOMICS[atomic](view.read(), values))
     else:
-        _ATOMICS[atomic].at(view.memory, index, values)
-
-
-def read(core: Core, op: Op, view: View) -> np.ndarray:
-    if view.tensor is None or 0 in view.sizes:
-        return view.array
-    return _gather(core, op, view, view.tensor, _index(view)).reshape(view.sizes)
-
-
-def write(core: Core, op: Op, view: View, values: np.ndarray, atomic: str | None = None) -> None:
-    if view.tensor is None or 0 in view.sizes:
-        view.array[...] = _ATOMICS[atomic](view.array, values) if atomic else values
-    else:
-        tile = values if values.shape == view.sizes else np.broadcast_to(values, view.sizes)
-        _scatter(core, op, view, view.tensor, _index(view), tile.ravel(), atomic)
+        _ATOMICS[atomic].at(view.memory, lattice(view.offset, view.sizes, view.strides), values)
 
 
 def atomic_kind(op: Op, attribute: str) -> str | None:
     kind = op.attributes.get(attribute, "none")
     if kind not in ("none", *_ATOMICS):
-        raise missing(op, f"an atomic {kind}")
+        raise missing(op, tr("an atomic {kind}").format(kind=kind))
     return None if kind == "none" else kind
 
 
-@effect("hivm.hir.load", "hivm.hir.store", "hivm.hir.copy", "memref.copy")
-def _transfer(op: Op) -> Function:
+def is_plain(op: Op) -> bool:
+    """An atomic's result depends on the order of the programs."""
+    return op.attributes.get("atomic_kind", "none") == "none"
+
+
+def copy(op: Op) -> Function:
     if op.attributes.get("init_out_buffer"):
-        raise missing(op, "a load that fills its own buffer")
+        raise missing(op, tr("a load that fills its own buffer"))
     atomic = atomic_kind(op, "atomic_kind")
-    if all(operand.type.elements == 1 for operand in op.operands[:2]):
-        return lambda core, source, target, *padding: store(
-            core, op, target, target.offset, load(core, op, source, source.offset), atomic
-        )
 
     # The other operands pad the target to a multiple of 32 bytes, with the value that already fills it.
     def transfer(core: Core, source: View, target: View, *padding: Any) -> None:
-        write(core, op, target, read(core, op, source), atomic)
+        write(core, op, target.fixed(), read(core, op, source), atomic)
 
     return transfer
 
 
-@effect("hivm.hir.set_atomic")
-def _set_atomic(op: Op) -> Function:
+def set_atomic(op: Op) -> Function:
     kind = atomic_kind(op, "kind")
     return lambda core: setattr(core, "atomic", kind)
 
 
 def _offset(core: Core, view: View, indices: tuple[Any, ...]) -> Any:
-    # Outside a loop that runs all at once they are scalars, and Python's own are quicker than NumPy's.
-    numbers = map(int, indices) if core.private is None else indices
-    return sum(map(operator.mul, numbers, view.strides), view.offset)
+    return sum(map(operator.mul, map(number if core.shape else int, indices), view.strides), view.offset)
 
 
-def load(core: Core, op: Op, view: View, offset: Any) -> Any:
-    """One element, or in a loop that runs all at once, one for each iteration."""
-    if view.tensor is None:
-        if core.private is None:
-            return view.memory[offset]
-        kept = core.private.get(id(view.memory))
-        return view.memory.take(offset, mode="wrap") if kept is None else kept
-    if core.private is None:
-        return _gather(core, op, view, view.tensor, slice(int(offset), int(offset) + 1))[0]
-    offsets, active = np.broadcast_arrays(offset, True if core.active is None else core.active)
-    values = np.zeros(offsets.shape, view.memory.dtype)
-    values[active] = _gather(core, op, view, view.tensor, offsets[active])
-    return values[()]
+def load_element(op: Op) -> Function:
+    def load(core: Core, view: View, *indices: Any) -> Any:
+        offset = _offset(core, view, indices)
+        if view.tensor:
+            return read(core, op, view.at(offset))
+        # An index from an undefined lane reads whatever lies there.
+        return view.memory[offset % len(view.memory)]
+
+    return load
 
 
-def store(core: Core, op: Op, view: View, offset: Any, value: Any, atomic: str | None = None) -> None:
-    if view.tensor is None and not atomic:
-        if core.private is None:
-            view.memory[offset] = value
-            return
-        if id(view.memory) in core.temporaries:
-            old = core.private.get(id(view.memory), value)
-            core.private[id(view.memory)] = (
-                value if core.active is None else np.where(core.active, value, old)
-            )
-            return
-    offsets, values, active = np.broadcast_arrays(offset, value, True if core.active is None else core.active)
-    if view.tensor is not None:
-        _scatter(core, op, view, view.tensor, offsets[active], values[active], atomic)
-    elif atomic:
-        _ATOMICS[atomic].at(view.memory, offsets[active], values[active])
-    else:
-        view.memory[offsets[active]] = values[active]
+def store_element(op: Op) -> Function:
+    def store(core: Core, value: Any, view: View, *indices: Any) -> None:
+        if view.tensor or core.shape:
+            write(core, op, view.at(_offset(core, view, indices)), value)
+        else:
+            view.memory[_offset(core, view, indices)] = value
 
-
-@effect("memref.load")
-def _load_element(op: Op) -> Function:
-    return lambda core, view, *indices: load(core, op, view, _offset(core, view, indices))
-
-
-@effect("memref.store")
-def _store_element(op: Op) -> Function:
-    return lambda core, value, view, *indices: store(core, op, view, _offset(core, view, indices), value)
+    return store

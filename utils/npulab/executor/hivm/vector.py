@@ -1,59 +1,20 @@
 """The vector unit's operations. Each reads its sources and writes into the buffers that follow them."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from npulab.executor.arithmetic import FLOAT, LIBDEVICE, SIGNED, UNSIGNED
+from npulab.executor.arithmetic import LIBDEVICE, SIGNED, sorter, wide_product
+from npulab.executor.batching import across, axis_of, transposed, uniform
 from npulab.executor.casts import to_integer, towards_zero
 from npulab.executor.dtypes import HALVES, is_float, unsigned, widened
-from npulab.executor.evaluate import effect, missing
+from npulab.executor.evaluate import Function, Rule, missing
 from npulab.executor.hivm import transfers
-from npulab.executor.hivm.core import Core, View
+from npulab.executor.hivm.core import Core
+from npulab.executor.views import View, lattice
+from npulab.language import tr
 from npulab.mlir.ir import Op
 
-Function = Callable[..., Any]
-
-
-def _on_bits(function: Function) -> Function:
-    """The vector unit's logical operations take floats too."""
-    return lambda *tiles: (
-        function(*tiles)
-        if tiles[0].dtype.kind == "b"
-        else function(*map(unsigned, tiles)).view(tiles[0].dtype)
-    )
-
-
-def _as_unsigned(function: Function) -> Function:
-    return lambda *tiles: function(*map(unsigned, tiles))
-
-
-_BITWISE = {"vand": np.bitwise_and, "vor": np.bitwise_or, "vxor": np.bitwise_xor, "vnot": np.invert}
-_ELEMENTWISE: dict[str, Function] = {
-    "vadd": np.add,
-    "vsub": np.subtract,
-    "vmul": np.multiply,
-    "vdiv": lambda a, b: np.divide(a, b) if is_float(a.dtype) else SIGNED["arith.divsi"](a, b),
-    "vmod": np.fmod,
-    "vmodui": _as_unsigned(np.remainder),
-    "vmax": np.maximum,
-    "vmin": np.minimum,
-    "vshl": np.left_shift,
-    "vshr": np.right_shift,
-    "vpow": LIBDEVICE["pow"],
-    "vabs": np.abs,
-    "vexp": np.exp,
-    "vln": np.log,
-    "vsqrt": np.sqrt,
-    "vrsqrt": FLOAT["math.rsqrt"],
-    "vrec": np.reciprocal,
-    "vrelu": LIBDEVICE["relu"],
-    "vtanh": np.tanh,
-    "vsin": np.sin,
-    "vcos": np.cos,
-    "verf": FLOAT["math.erf"],
-}
 _COMPARISONS = {
     "eq": np.equal,
     "ne": np.not_equal,
@@ -84,25 +45,37 @@ _REDUCTIONS: dict[str, Any] = {
 }
 
 
-def _named(*names: str) -> Callable[[Any], Any]:
-    return effect(*(f"hivm.hir.{name}" for name in names))
+def inputs(op: Op) -> int:
+    """How many of its operands are sources."""
+    return op.attributes.get("operandSegmentSizes", (1,))[0]
 
 
-def _value(operand: Any) -> Any:
-    return operand.array if isinstance(operand, View) else operand
+def _tile(operand: Any, rank: int) -> Any:
+    if isinstance(operand, View):
+        return operand.read() if operand.sizes else across(operand.read(), rank)
+    return across(operand, rank)
 
 
-def _elementwise(op: Op, function: Function) -> Function:
+def _apply(op: Op, function: Function) -> Function:
     """NumPy broadcasts the axes of length 1, which are those that the `broadcast` attribute lists."""
-    count, order = op.attributes["operandSegmentSizes"][0], op.attributes.get("transpose")
+    count, order, in_place = inputs(op), op.attributes.get("transpose"), isinstance(function, np.ufunc)
+    rank = len(op.operands[count].type.shape)
 
     def apply(core: Core, *operands: Any) -> None:
-        tiles = [_value(operand) for operand in operands[:count]]
+        tiles = [_tile(operand, rank) for operand in operands[:count]]
         if order:
-            tiles = [tile.transpose(order) if tile.ndim else tile for tile in tiles]
-        operands[count].array[...] = function(*tiles)
+            tiles = [transposed(tile, order) if tile.ndim else tile for tile in tiles]
+        array, index = operands[count].place()
+        if in_place and index is Ellipsis:
+            function(*tiles, out=array, casting="unsafe")
+        else:
+            array[index] = function(*tiles)
 
     return apply
+
+
+def as_unsigned(function: Function) -> Function:
+    return lambda *tiles: function(*map(unsigned, tiles))
 
 
 def _is_unsigned(op: Op) -> bool:
@@ -110,54 +83,53 @@ def _is_unsigned(op: Op) -> bool:
     return not signed and op.operands[0].type.dtype.kind == "i"
 
 
-@_named(*_ELEMENTWISE)
-def _arithmetic(op: Op) -> Function:
-    name = op.name.rpartition(".")[2]
-    function = _ELEMENTWISE[name]
-    if op.operands[0].type.dtype in HALVES:
-        return _elementwise(op, lambda *tiles: function(*map(widened, tiles)))
-    return _elementwise(op, _as_unsigned(function) if _is_unsigned(op) else function)
+def arithmetic(function: Function) -> Rule:
+    def rule(op: Op) -> Function:
+        if op.operands[0].type.dtype in HALVES:
+            return _apply(op, lambda *tiles: function(*map(widened, tiles)))
+        return _apply(op, as_unsigned(function) if _is_unsigned(op) else function)
+
+    return rule
 
 
-@_named(*_BITWISE)
-def _logic(op: Op) -> Function:
-    return _elementwise(op, _on_bits(_BITWISE[op.name.rpartition(".")[2]]))
+def divide(op: Op) -> Function:
+    return arithmetic(np.divide if is_float(op.operands[0].type.dtype) else SIGNED["arith.divsi"])(op)
 
 
-@_named("vcmp")
-def _compare(op: Op) -> Function:
-    compare = _COMPARISONS[op.attributes.get("compare_mode", "eq")]
-    return _elementwise(
-        op, _as_unsigned(compare) if _is_unsigned(op) else lambda a, b: compare(widened(a), widened(b))
-    )
+def logic(function: Function) -> Rule:
+    """The vector unit's logical operations take floats too."""
+
+    def on_bits(*tiles: Any) -> Any:
+        return as_unsigned(function)(*tiles).view(tiles[0].dtype)
+
+    return lambda op: _apply(op, function if op.operands[0].type.dtype.kind == "b" else on_bits)
 
 
-@_named("vsel")
-def _select(op: Op) -> Function:
-    return _elementwise(op, np.where)
+def compare(op: Op) -> Function:
+    return arithmetic(_COMPARISONS[op.attributes.get("compare_mode", "eq")])(op)
 
 
-@_named("vmulextended", "vmulext", "vmulextui")
-def _wide_product(op: Op) -> Function:
-    def multiply(core: Core, a: View, b: View, low: View, high: View, *scratch: View) -> None:
-        if op.name.endswith("vmulext"):
-            upper = (a.array.astype(np.int64) * b.array) >> 32
-        else:
-            upper = UNSIGNED["tt.mulhiui"](unsigned(a.array), unsigned(b.array))
-        low.array[...], high.array[...] = a.array * b.array, upper
+def select(op: Op) -> Function:
+    return _apply(op, np.where)
+
+
+def extended_product(op: Op) -> Function:
+    def multiply(core: Core, first: View, second: View, low: View, high: View, *scratch: View) -> None:
+        halves = wide_product(first.read(), second.read(), is_signed=op.name.endswith("vmulext"))
+        low.write(halves[0])
+        high.write(halves[1])
 
     return multiply
 
 
-@_named("vcast")
-def _cast(op: Op) -> Function:
+def cast(op: Op) -> Function:
     source, target = (operand.type.dtype for operand in op.operands[:2])
     mode, is_unsigned = op.attributes.get("round_mode", "rint"), op.attributes.get("cast") == "cast_unsigned"
     if mode not in _ROUNDINGS:
-        raise missing(op, f"a cast that rounds to {mode}")
+        raise missing(op, tr("a cast that rounds to {mode}").format(mode=mode))
     wraps, rounded = mode == "truncwithoverflow", _ROUNDINGS[mode]
 
-    def cast(x: np.ndarray) -> Any:
+    def convert(x: np.ndarray) -> Any:
         if target.kind == "b":
             return widened(x) != 0
         if is_float(source) and not is_float(target):
@@ -172,7 +144,7 @@ def _cast(op: Op) -> Function:
         bounds = np.iinfo(f"{'u' if is_unsigned else 'i'}{target.itemsize}")
         return np.clip(x, bounds.min, bounds.max)
 
-    return _elementwise(op, cast)
+    return _apply(op, convert)
 
 
 def _narrowed(x: np.ndarray, target: np.dtype, mode: str) -> Any:
@@ -183,116 +155,94 @@ def _narrowed(x: np.ndarray, target: np.dtype, mode: str) -> Any:
     return np.where(falls_short, np.nextafter(nearest, direction), nearest)
 
 
-def _into_second(function: Function) -> Function:
-    def apply(core: Core, source: Any, target: View, *scratch: Any) -> None:
-        target.array[...] = function(_value(source))
-
-    return apply
+def broadcast(op: Op) -> Function:
+    rank = len(op.operands[1].type.shape)
+    return lambda core, source, target, *scratch: transfers.write(core, op, target, _tile(source, rank))
 
 
-@_named("vbrc")
-def _broadcast(op: Op) -> Function:
-    def one_element(core: Core, source: Any, target: View, *scratch: View) -> None:
-        value = transfers.load(core, op, source, source.offset) if isinstance(source, View) else source
-        transfers.store(core, op, target, target.offset, value)
-
-    return one_element if op.operands[1].type.elements == 1 else _into_second(lambda x: x)
+def transpose(op: Op) -> Function:
+    return _apply(op, lambda x: transposed(x, op.attributes["permutation"]).copy())
 
 
-@_named("vtranspose")
-def _transpose(op: Op) -> Function:
-    return _into_second(lambda x: x.transpose(op.attributes["permutation"]).copy())
+def flip(op: Op) -> Function:
+    return _apply(op, lambda x: np.flip(x, axis_of(op, op.attributes.get("flip_axis", -1))).copy())
 
 
-@_named("vflip")
-def _flip(op: Op) -> Function:
-    return _into_second(lambda x: np.flip(x, op.attributes.get("flip_axis", -1)).copy())
+def scan(function: np.ufunc) -> Rule:
+    def rule(op: Op) -> Function:
+        axis = axis_of(op, *op.attributes["cum_dims"])
+        turned = (lambda x: np.flip(x, axis)) if op.attributes.get("reverse") else (lambda x: x)
+        return _apply(op, lambda x: turned(function.accumulate(turned(x), axis, x.dtype)))
+
+    return rule
 
 
-@_named("vcumsum", "vcumprod")
-def _scan(op: Op) -> Function:
-    function, (axis,) = np.add if op.name.endswith("sum") else np.multiply, op.attributes["cum_dims"]
-    flip = (lambda x: np.flip(x, axis)) if op.attributes.get("reverse") else (lambda x: x)
-    return _into_second(lambda x: flip(function.accumulate(flip(x), axis, x.dtype)))
-
-
-@_named("vsort")
-def _sort(op: Op) -> Function:
+def sort(op: Op) -> Function:
     if op.attributes["operandSegmentSizes"][1] != 1:
-        raise missing(op, "a sort that returns indices")
-    axis, step = op.attributes["sort_axis"], -1 if op.attributes.get("descending") else 1
-    return _into_second(lambda x: np.sort(widened(x), axis).swapaxes(axis, 0)[::step].swapaxes(axis, 0))
+        raise missing(op, tr("a sort that returns indices"))
+    return _apply(op, sorter(axis_of(op, op.attributes["sort_axis"]), op.attributes.get("descending", False)))
 
 
-@_named("varange")
-def _arange(op: Op) -> Function:
+def arange(op: Op) -> Function:
     has_offset = op.attributes["operandSegmentSizes"][1]
 
-    def arange(core: Core, target: View, *numbers: Any) -> None:
-        offset, strides = numbers[0] if has_offset else 0, numbers[has_offset:]
-        target.array[...] = View(target.memory, offset, target.sizes, strides).offsets()
+    def fill(core: Core, target: View, *numbers: Any) -> None:
+        strides = [uniform(stride) for stride in numbers[has_offset:]]
+        target.write(lattice(numbers[0] if has_offset else 0, target.fixed().sizes, strides))
 
-    return arange
+    return fill
 
 
-@_named("vreduce")
-def _reduce(op: Op) -> Function:
-    kind, axes = op.attributes["arith"], op.attributes["reduce_dims"]
+def reduce(op: Op) -> Function:
+    kind, axes = op.attributes["arith"], tuple(axis_of(op, axis) for axis in op.attributes["reduce_dims"])
     as_numbers = unsigned if op.attributes.get("unsigned_src") or kind.endswith("ui") else widened
     name = kind[:3] if kind.startswith(("max", "min")) else kind
     if name not in _REDUCTIONS:
-        raise missing(op, f"a reduction by {kind}")
+        raise missing(op, tr("a reduction by {kind}").format(kind=kind))
 
-    def reduce(core: Core, source: View, target: View, *scratch: View) -> None:
-        tile = as_numbers(source.array)
+    def fold(source: np.ndarray) -> np.ndarray:
+        tile = as_numbers(source)
         # A wider total stands in for the accuracy of the chip's tree of additions.
         wide = np.float64 if name == "sum" and tile.dtype.kind == "f" else tile.dtype
-        target.array[...] = _REDUCTIONS[name].reduce(tile, axes, wide, keepdims=True)
+        return _REDUCTIONS[name].reduce(tile, axes, wide, keepdims=True)
 
-    def reduce_with_index(core: Core, source: View, target: View, position: View, *rest: View) -> None:
-        (axis,), tile = axes, as_numbers(source.array)
-        is_best = tile == (best := _REDUCTIONS[name].reduce(tile, axis, keepdims=True))
+    def with_index(core: Core, source: View, target: View, position: View, *rest: View) -> None:
+        (axis,), tile = axes, as_numbers(source.read())
+        # A NaN wins, as in the scalar loop that the compiler makes of the same operation.
+        is_best = tile == (best := getattr(tile, name)(axis, keepdims=True))
         found = is_best.argmax(axis, keepdims=True)
         if kind.endswith("right") or not op.attributes.get("tie_break_left", True):
             found = tile.shape[axis] - 1 - np.flip(is_best, axis).argmax(axis, keepdims=True)
         if op.attributes["operandSegmentSizes"][3:] == (1,):
-            found = np.take_along_axis(rest[-1].array, found, axis)
-        target.array[...], position.array[...] = best, found
+            found = np.take_along_axis(rest[-1].read(), found, axis)
+        target.write(best)
+        position.write(found)
 
-    return reduce_with_index if "with_index" in kind else reduce
+    return with_index if "with_index" in kind else _apply(op, fold)
 
 
-@_named("vgather")
-def _gather(op: Op) -> Function:
-    def gather(core: Core, source: View, indices: View, target: View, *scratch: View) -> None:
+def gather(op: Op) -> Function:
+    def take(core: Core, source: View, indices: View, target: View, *scratch: View) -> None:
         """An index outside the tile reads whatever lies there in the buffer."""
-        starts = View(source.memory, source.offset, (*source.sizes[:-1], 1), source.strides).offsets()
-        target.array[...] = source.memory.take(starts + indices.array * source.strides[-1], mode="wrap")
+        starts = lattice(source.offset, (*source.fixed().sizes[:-1], 1), source.strides)
+        target.write(source.memory[(starts + indices.read() * source.strides[-1]) % len(source.memory)])
 
-    return gather
-
-
-@_named("vinterleave")
-def _interleave(op: Op) -> Function:
-    count = op.attributes["operandSegmentSizes"][0]
-
-    def interleave(core: Core, *views: View) -> None:
-        joined = np.stack([view.array for view in views[:count]], axis=-1)
-        views[count].array[...] = joined.reshape(views[count].sizes)
-
-    return interleave
+    return take
 
 
-@_named("vdeinterleave")
-def _deinterleave(op: Op) -> Function:
+def interleave(op: Op) -> Function:
+    return _apply(op, lambda *tiles: np.stack(tiles, axis=-1).reshape(*tiles[0].shape[:-1], -1))
+
+
+def deinterleave(op: Op) -> Function:
     count, mode = op.attributes.get("channel_num", 2), op.attributes.get("index_mode", "ALL_CHANNELS")
 
-    def deinterleave(core: Core, source: View, *targets: View) -> None:
-        channels = range(count) if mode == "ALL_CHANNELS" else [int(mode[-1])]
+    def separate(core: Core, source: View, *targets: View) -> None:
+        channels, tile = range(count) if mode == "ALL_CHANNELS" else [int(mode[-1])], source.read()
         # The compiler also uses it to pack a strided view, which already leaves the other channels out.
-        step = 1 if source.sizes == targets[0].sizes and source.strides[-1] == count else count
-        parts = [source.array[..., channel::step].copy() for channel in channels]
+        step = 1 if source.sizes == targets[0].fixed().sizes and source.strides[-1] == count else count
+        parts = [tile[..., channel::step].copy() for channel in channels]
         for target, part in zip(targets, parts, strict=False):
-            target.array[...] = part
+            target.write(part)
 
-    return deinterleave
+    return separate

@@ -8,6 +8,7 @@ import numpy as np
 from npulab.errors import KernelError
 from npulab.executor.dtypes import unsigned, widened
 from npulab.executor.evaluate import Program, effect
+from npulab.language import tr
 from npulab.mlir.ir import Op
 
 MAX_PRINTS = 200
@@ -38,16 +39,22 @@ def _print(op: Op) -> Callable[..., None]:
     return show
 
 
-@effect("tt.assert")
+@effect("tt.assert", batches=True)
 def _assert(op: Op) -> Callable[..., None]:
     def require(program: Program, condition: Any) -> None:
         failed = np.argwhere(np.atleast_1d(condition) == 0)
         if len(failed):
-            lanes = f" on {len(failed)} of {condition.size} lanes, first lane {failed[0].tolist()}"
+            lanes = tr(" on {count} of {size} lanes, first lane {failed}").format(
+                count=len(failed), size=condition.size, failed=failed[0].tolist()
+            )
             raise KernelError(
                 "assertion",
-                f"A device_assert failed in {program}{lanes if condition.ndim else ''}: "
-                f"{op.attributes['message']}\n{op.quote()}",
+                tr("A device_assert failed in {program}{lanes}: {message}\n{quote}").format(
+                    program=program,
+                    lanes=lanes if condition.ndim else "",
+                    message=op.attributes["message"],
+                    quote=op.quote(),
+                ),
             )
 
     return require

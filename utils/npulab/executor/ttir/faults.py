@@ -8,9 +8,15 @@ from npulab.errors import KernelError
 from npulab.executor.evaluate import Program
 from npulab.executor.observer import Access, AccessKind
 from npulab.executor.ttir.pointers import BlockPointer
+from npulab.language import capitalized, join, tr
 from npulab.mlir.ir import Op, sources
 
-_VERBS = {"load": "loads from", "store": "stores to", "atomic": "does an atomic on"}
+_ACCESSES = {
+    "load": tr("{program} loads from {place}"),
+    "store": tr("{program} stores to {place}"),
+    "atomic": tr("{program} does an atomic on {place}"),
+}
+_NOUNS = {"load": tr("load"), "store": tr("store"), "atomic": tr("atomic")}
 _MAY_WRAP = {
     "arith.addi": np.add,
     "arith.subi": np.subtract,
@@ -25,25 +31,32 @@ def out_of_bounds(program: Program, access: Access) -> KernelError:
     for observer in program.observers:
         observer.fault(replace(access, index=outside, lanes=len(outside)))
     first = int(outside[0])
-    size = f"has {buffer.tensor.numel():,} elements"
+    size = tr("has {count:,} elements").format(count=buffer.tensor.numel())
     if len(buffer.shape) > 1:
-        size += f" (shape {buffer.shape})"
+        size += tr(" (shape {shape})").format(shape=buffer.shape)
     if 0 <= first < buffer.extent:
-        size += f" with strides {buffer.strides}, and that index falls in a gap between them"
-    count = f" {len(outside):,} of its {access.lanes:,} active lanes are outside." if access.lanes > 1 else ""
-    return KernelError(
-        "out-of-bounds",
-        f"{str(program).capitalize()} {_VERBS[access.kind]} {buffer.name} at index {first:,}, "
-        f"but {buffer.name} {size}.{count}\n{access.op.quote()}\n{_advice(program, access)}",
-    )
+        size += tr(" with strides {strides}, and that index falls in a gap between them").format(
+            strides=buffer.strides
+        )
+    place = tr("{buffer} at index {index:,}").format(buffer=buffer.name, index=first)
+    fact = tr("{access}, but {buffer} {size}.")
+    fact = fact.format(access=_access(program, access.kind, place), buffer=buffer.name, size=size)
+    if access.lanes > 1:
+        lanes = tr("{count:,} of its {lanes:,} active lanes are outside.")
+        fact += " " + lanes.format(count=len(outside), lanes=access.lanes)
+    return KernelError("out-of-bounds", join("\n", [fact, access.op.quote(), _advice(program, access)]))
 
 
 def wild_pointer(program: Program, kind: AccessKind, op: Op) -> KernelError:
-    return KernelError(
-        "out-of-bounds",
-        f"{str(program).capitalize()} {_VERBS[kind]} an address that is nowhere near any tensor.\n"
-        f"{op.quote()}\nCheck the offsets. If the pointer came from an integer, keep its tensor alive.",
+    access = _access(program, kind, tr("an address that is nowhere near any tensor"))
+    text = tr(
+        "{access}.\n{quote}\nCheck the offsets. If the pointer came from an integer, keep its tensor alive."
     )
+    return KernelError("out-of-bounds", text.format(access=access, quote=op.quote()))
+
+
+def _access(program: Program, kind: AccessKind, place: str) -> str:
+    return capitalized(_ACCESSES[kind].format(program=program, place=place))
 
 
 def _advice(program: Program, access: Access) -> str:
@@ -56,35 +69,38 @@ def _advice(program: Program, access: Access) -> str:
         if set(pointer.overhang()) - set(checked):
             ragged = [axis for axis, length in enumerate(pointer.block.shape) if pointer.shape[axis] % length]
             needed = tuple(sorted({*checked, *ragged, *pointer.overhang()}))
-            return (
-                f"The block of {pointer.block.shape} at {pointer.offsets} extends past the shape "
-                f"{pointer.shape}. Add boundary_check={needed} to this "
-                f"{access.kind}."
-            )
-        return (
-            f"The block pointer was given shape {pointer.shape} and strides {pointer.strides}; the tensor "
-            f"has shape {buffer.shape} and strides {buffer.strides}. boundary_check trusts the former."
-        )
+            return tr(
+                "The block of {pointer.block.shape} at {pointer.offsets} extends past the shape "
+                "{pointer.shape}. Add boundary_check={needed} to this {kind}."
+            ).format(pointer=pointer, needed=needed, kind=_NOUNS[access.kind])
+        return tr(
+            "The block pointer was given shape {pointer.shape} and strides {pointer.strides}; the tensor has "
+            "shape {buffer.shape} and strides {buffer.strides}. boundary_check trusts the former."
+        ).format(pointer=pointer, buffer=buffer)
     if not buffer.tensor.is_contiguous():
-        return (
-            f"{buffer.name} is not contiguous: its strides are {buffer.strides}. Multiply each index by its "
+        return tr(
+            "{buffer.name} is not contiguous: its strides are {buffer.strides}. Multiply each index by its "
             "stride, and mask the lanes that pass the end of an axis."
-        )
+        ).format(buffer=buffer)
     if access.offsets.min() < 0 and any(each.name == "tt.load" for each in sources(op.operands[0])):
-        return (
-            "This address comes from a loaded value, and is before the start of the tensor. A negative index does "
-            "not count from the end, as it does in torch. Use tl.maximum(index, 0), and replace the result with "
-            "tl.where."
+        return tr(
+            "This address comes from a loaded value, and is before the start of the tensor. A negative index "
+            "does not count from the end, as it does in torch. Use tl.maximum(index, 0), and replace the result "
+            "with tl.where."
         )
     if access.lanes > 1 and access.offsets.min() < 0:
-        return (
-            f"These lanes are before the start of {buffer.name}. Huawei's compiler does not keep a lower bound "
-            "in a mask, so shift the other side: load from offsets and store to offsets + 1. Or load from "
-            "tl.maximum(offsets, 0), and replace those lanes with tl.where."
-        )
+        return tr(
+            "These lanes are before the start of {buffer}. Switch them off with offsets >= 0. Huawei's compiler "
+            "keeps that mask only if the shift is in the scalar: offsets = (start - 1) + tl.arange(0, BLOCK). "
+            "Or shift the other side: load from offsets and store to offsets + 1."
+        ).format(buffer=buffer.name)
     if len(op.operands) > (1 if access.kind == "load" else 2) and access.kind != "atomic":
-        return f"This {access.kind} has a mask, which leaves these lanes on. Check its bounds on every axis."
-    return f"Switch those lanes off with a mask on this {access.kind}, such as mask=offsets < n."
+        return tr(
+            "This {kind} has a mask, which leaves these lanes on. Check its bounds on every axis."
+        ).format(kind=_NOUNS[access.kind])
+    return tr("Switch those lanes off with a mask on this {kind}, such as mask=offsets < n.").format(
+        kind=_NOUNS[access.kind]
+    )
 
 
 def _wrapped(program: Program, access: Op) -> str | None:
@@ -98,9 +114,13 @@ def _wrapped(program: Program, access: Op) -> str | None:
         exact = np.atleast_1d(_MAY_WRAP[op.name](*(operand.astype(np.int64) for operand in operands)))
         overflowed = exact[exact != exact.astype(op.type.dtype)]
         if len(overflowed):
-            return (
-                f"An {op.type.dtype} offset wrapped around: {int(overflowed[0]):,} does not fit, and became "
-                f"{int(overflowed.astype(op.type.dtype)[0]):,}.\n{op.quote()}\n"
-                "Convert one factor with .to(tl.int64) before you multiply."
+            return tr(
+                "An {dtype} offset wrapped around: {overflowed:,} does not fit, and became {wrapped:,}.\n"
+                "{quote}\nConvert one factor with .to(tl.int64) before you multiply."
+            ).format(
+                dtype=op.type.dtype,
+                overflowed=int(overflowed[0]),
+                wrapped=int(overflowed.astype(op.type.dtype)[0]),
+                quote=op.quote(),
             )
     return None

@@ -1,17 +1,15 @@
 """Triton-Ascend's own loads and stores by a tile of indices. Their meaning is from its docstrings and tests."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from npulab.executor.evaluate import Program, effect
-from npulab.executor.hivm.core import contiguous_strides
+from npulab.executor.evaluate import Function, Program, effect
 from npulab.executor.ttir.lanes import Site
 from npulab.executor.ttir.transfers import read, write
+from npulab.executor.views import contiguous_strides
 from npulab.mlir.ir import Op
-
-Function = Callable[..., Any]
 
 
 def _positions(starts: Sequence[Any], shape: Sequence[int]) -> list[np.ndarray]:
@@ -30,7 +28,7 @@ def _pointers(
     site: Site, base: Any, positions: Sequence[np.ndarray], strides: Sequence[Any], mask: Any
 ) -> Any:
     offsets = sum(at.astype(np.int64) * int(stride) for at, stride in zip(positions, strides, strict=True))
-    return np.broadcast_to(base + offsets * site.dtype.itemsize, mask.shape)
+    return np.broadcast_to(base + offsets * site.type.dtype.itemsize, mask.shape)
 
 
 def _box(
@@ -46,7 +44,7 @@ def _box(
 
 @effect("tt.index_select_simd")
 def _select_box(op: Op) -> Function:
-    site, axis, shape = Site("load", op, op.type.dtype), op.attributes["dim"], op.type.shape
+    site, axis, shape = Site("load", op, op.type), op.attributes["dim"], op.type.shape
     return lambda program, base, index, *rest: read(
         site, program, *_box(site, base, index, axis, rest, shape)
     )
@@ -54,7 +52,7 @@ def _select_box(op: Op) -> Function:
 
 @effect("tt.index_put")
 def _put(op: Op) -> Function:
-    site = Site("store", op, op.operands[2].type.dtype)
+    site = Site("store", op, op.operands[2].type)
 
     def put(
         program: Program, base: Any, index: np.ndarray, tile: np.ndarray, axis: Any, *fields: Any
@@ -67,7 +65,7 @@ def _put(op: Op) -> Function:
 @effect("tt.embedding_gather")
 def _select_rows(op: Op) -> Function:
     """`tl.index_select`. The offsets and sizes are of the indices' axes, and then of a row."""
-    site, shape = Site("load", op, op.type.dtype), op.type.shape
+    site, shape = Site("load", op, op.type), op.type.shape
 
     def select(program: Program, base: Any, index: np.ndarray, bound: Any, width: Any, *fields: Any) -> Any:
         positions, sizes, rows = (
@@ -83,7 +81,7 @@ def _select_rows(op: Op) -> Function:
 
 @effect("tt.gather_out_to_ub")
 def _gather(op: Op) -> Function:
-    site, shape, rank = Site("load", op, op.type.dtype), op.type.shape, len(op.type.shape)
+    site, shape, rank = Site("load", op, op.type), op.type.shape, len(op.type.shape)
 
     def gather(program: Program, base: Any, index: np.ndarray, bound: Any, axis: Any, *fields: Any) -> Any:
         strides, sizes, starts, other = (fields[rank * part : rank * (part + 1)] for part in range(4))

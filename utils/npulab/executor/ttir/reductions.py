@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from npulab.executor.arithmetic import associative_function
-from npulab.executor.control import Divergent
-from npulab.executor.dtypes import HALVES
+from npulab.executor.batching import axis_of
+from npulab.executor.dtypes import HALVES, is_float
 from npulab.executor.evaluate import Program, effect
 from npulab.executor.observer import Combine
 from npulab.mlir.ir import Op
 
 Tiles = Sequence[np.ndarray]
+_CHOICES = {"arith.cmpf", "arith.cmpi", "arith.andi", "arith.ori", "arith.xori", "arith.select"}
 
 
 def builtin_fold(op: Op) -> Any:
@@ -23,6 +24,25 @@ def builtin_fold(op: Op) -> Any:
     only, end = body.ops
     plain = set(only.operands) == set(body.arguments) and end.operands == only.results
     return associative_function(only.name, only.type.dtype) if plain else None
+
+
+def picks_an_index(op: Op) -> bool:
+    """Whether `op` reduces values and indices by comparing and choosing, as argmax and argmin do."""
+    steps = {inner.name for inner in op.walk()} - {"tt.reduce.return"}
+    return op.name == "tt.reduce" and len(op.operands) == 2 and steps <= _CHOICES
+
+
+def _nan_wins(combine: Combine) -> Combine:
+    """Triton leaves this case open. Huawei's compiler looks for a NaN first, and so does torch."""
+
+    def choose(left: Tiles, right: Tiles) -> list[np.ndarray]:
+        first, second = left[0] != left[0], right[0] != right[0]
+        either, zero = first | second, left[0].dtype.type(0)
+        value, index = combine(*([np.where(either, zero, x), at] for x, at in (left, right)))
+        value = np.where(first, left[0], np.where(second, right[0], value))
+        return [value, np.where(first == second, index, np.where(first, left[1], right[1]))]
+
+    return choose
 
 
 def _accumulator(dtype: np.dtype, function: Any) -> Any:
@@ -36,12 +56,8 @@ def _combiner(program: Program, op: Op) -> Combine:
     body = op.regions[0][0]
 
     def combine(left: Tiles, right: Tiles) -> list[np.ndarray]:
-        shape = left[0].shape
-        try:
-            return [np.broadcast_to(result, shape) for result in program.run(body, [*left, *right])]
-        except Divergent:
-            pairs = [program.run(body, [x[i] for x in (*left, *right)]) for i in np.ndindex(shape)]
-            return [np.array(results).reshape(shape) for results in zip(*pairs, strict=True)]
+        results = program.run(body, [x.ravel() for x in (*left, *right)])
+        return [np.broadcast_to(result, left[0].size).reshape(left[0].shape) for result in results]
 
     return combine
 
@@ -71,28 +87,25 @@ def _scan_tree(combine: Combine, tiles: Tiles) -> Tiles:
 
 def _fold(program: Program, op: Op, tiles: Tiles, tree: Callable[[Combine, Tiles], Tiles]) -> Tiles:
     combine = _combiner(program, op)
+    if is_float(tiles[0].dtype) and picks_an_index(op) and np.isnan(tiles[0]).any():
+        combine = _nan_wins(combine)
     for observer in program.observers:
         observer.combine(op, combine, tiles)
     return tree(combine, tiles)
 
 
-def _axis_from_end(op: Op) -> int:
-    """A batch of programs adds an axis in front."""
-    return op.attributes["axis"] - len(op.operands[0].type.shape)
-
-
-@effect("tt.reduce")
+@effect("tt.reduce", batches=builtin_fold)
 def _reduce(op: Op) -> Callable[..., Tiles]:
-    axis, dtype = _axis_from_end(op), op.type.dtype
+    axis, dtype = axis_of(op, op.attributes["axis"]), op.type.dtype
     if function := builtin_fold(op):
         wide = _accumulator(dtype, function)
         return lambda program, x: [function.reduce(x.astype(wide, copy=False), axis, wide).astype(dtype)]
     return lambda program, *tiles: _fold(program, op, [np.moveaxis(x, axis, -1) for x in tiles], _reduce_tree)
 
 
-@effect("tt.scan")
+@effect("tt.scan", batches=builtin_fold)
 def _scan(op: Op) -> Callable[..., Tiles]:
-    axis, dtype, function = _axis_from_end(op), op.type.dtype, builtin_fold(op)
+    axis, dtype, function = axis_of(op, op.attributes["axis"]), op.type.dtype, builtin_fold(op)
     direction = -1 if op.attributes["reverse"] else 1
 
     def scan(program: Program, *operands: np.ndarray) -> Tiles:

@@ -1,29 +1,32 @@
 """Operations that build, rearrange and multiply tiles."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from npulab.errors import KernelError
+from npulab.executor.arithmetic import sorter
+from npulab.executor.batching import across, axis_of, transposed, uniform
 from npulab.executor.dtypes import widened
-from npulab.executor.evaluate import Program, effect, pure
-from npulab.mlir.ir import DYNAMIC, Op
+from npulab.executor.evaluate import Function, Program, effect, pure
+from npulab.language import tr
+from npulab.mlir.ir import DYNAMIC, Op, Value
 
-Function = Callable[..., Any]
 
-
-@pure("tt.make_range")
+@pure("tt.make_range", batches=True)
 def _arange(op: Op) -> Function:
     tile = np.arange(op.attributes["start"], op.attributes["end"], dtype=np.int32)
     return lambda: tile
 
 
-@pure("tt.splat", "tt.broadcast")
+@pure("tt.splat", "tt.broadcast", batches=True)
 def _broadcast(op: Op) -> Function:
-    shape, dtype = op.type.shape, op.type.dtype
+    shape, dtype, rank = op.type.shape, op.type.dtype, len(op.operands[0].type.shape)
 
     def fill(x: Any) -> np.ndarray:
+        if x.ndim > rank:
+            return np.broadcast_to(across(x, len(shape) - rank), (len(x), *shape))
         tile = np.empty(shape, dtype)  # Several times quicker than np.broadcast_to at a tile's size.
         tile[...] = x
         return tile
@@ -31,14 +34,18 @@ def _broadcast(op: Op) -> Function:
     return fill
 
 
-@pure("tt.reshape", "tt.expand_dims")
+def _reshaped(op: Op, tile: Any, rank: int) -> Any:
+    return tile.reshape(tile.shape[: tile.ndim - rank] + op.type.shape)
+
+
+@pure("tt.reshape", "tt.expand_dims", batches=True)
 def _reshape(op: Op) -> Function:
-    return lambda x: x.reshape(op.type.shape)
+    return lambda x: _reshaped(op, x, len(op.operands[0].type.shape))
 
 
-@pure("tt.trans")
+@pure("tt.trans", batches=True)
 def _transpose(op: Op) -> Function:
-    return lambda x: x.transpose(op.attributes["order"])
+    return lambda x: transposed(x, op.attributes["order"])
 
 
 @pure("tt.cat")
@@ -46,28 +53,24 @@ def _concatenate(op: Op) -> Function:
     return lambda a, b: np.concatenate([a, b])
 
 
-@pure("tt.join")
+@pure("tt.join", batches=True)
 def _join(op: Op) -> Function:
-    return lambda a, b: np.stack([a, b], axis=-1)
+    return lambda a, b: np.stack(np.broadcast_arrays(a, b), axis=-1)
 
 
-@pure("tt.split")
+@pure("tt.split", batches=True)
 def _split(op: Op) -> Function:
     return lambda x: [x[..., 0], x[..., 1]]
 
 
-@pure("tt.flip")
+@pure("tt.flip", batches=True)
 def _flip(op: Op) -> Function:
-    return lambda x: np.flip(x, op.attributes["dim"])
+    return lambda x: np.flip(x, axis_of(op, op.attributes["dim"]))
 
 
-@pure("tt.sort")
+@pure("tt.sort", batches=True)
 def _sort(op: Op) -> Function:
-    def sort(x: np.ndarray) -> np.ndarray:
-        rising = np.sort(widened(x), axis=op.attributes["dim"]).astype(x.dtype)
-        return np.flip(rising, op.attributes["dim"]) if op.attributes["descending"] else rising
-
-    return sort
+    return sorter(axis_of(op, op.attributes["dim"]), op.attributes["descending"])
 
 
 @pure("tt.histogram")
@@ -76,7 +79,7 @@ def _histogram(op: Op) -> Function:
     return lambda x: np.bincount(x[(x >= 0) & (x < bins)], minlength=bins).astype(op.type.dtype)
 
 
-@pure("tt.dot")
+@pure("tt.dot", batches=True)
 def _dot(op: Op) -> Function:
     # float64 holds any sum of int8 products exactly, and has a fast matrix product where integers do not.
     wide = np.float64 if op.type.dtype.kind == "i" else np.float32
@@ -104,9 +107,10 @@ def _require_inside(program: Program, op: Op, index: Any, axis: int, size: int) 
     if low < 0 or high >= size:
         raise KernelError(
             "out-of-bounds",
-            f"In {program}, index {low if low < 0 else high} is outside axis {axis} of a tile, "
-            f"which has {size} elements.\n{op.quote()}\n"
-            "Clamp the index with tl.minimum or tl.maximum, then discard those lanes with tl.where.",
+            tr(
+                "In {program}, index {index} is outside axis {axis} of a tile, which has {size} elements.\n{quote}\n"
+                "Clamp the index with tl.minimum or tl.maximum, then discard those lanes with tl.where."
+            ).format(program=program, index=low if low < 0 else high, axis=axis, size=size, quote=op.quote()),
         )
 
 
@@ -126,40 +130,41 @@ def _from_elements(op: Op) -> Function:
     return lambda *elements: np.array(elements, op.type.dtype).reshape(op.type.shape)
 
 
-@effect("tensor.extract")
+@effect("tensor.extract", batches=True)
 def _element(op: Op) -> Function:
-    def element(program: Program, tile: np.ndarray, *index: Any) -> Any:
+    def element(program: Program, tile: Any, *index: Any) -> Any:
         for axis, position in enumerate(index):
-            _require_inside(program, op, position, axis, tile.shape[axis])
-        return tile[tuple(map(int, index))]
+            _require_inside(program, op, position, axis, op.operands[0].type.shape[axis])
+        return tile[..., *map(uniform, index)][()]
 
     return element
 
 
-def _slices(program: Program, op: Op, tile: np.ndarray, dynamic: Iterator[Any]) -> tuple[slice, ...]:
+def _slices(program: Program, op: Op, tile: Value, dynamic: Iterator[Any]) -> tuple[Any, ...]:
     fields = (op.attributes[f"static_{name}"] for name in ("offsets", "sizes", "strides"))
     slices = []
     for axis, (offset, size, stride) in enumerate(zip(*fields, strict=True)):
-        first = int(next(dynamic)) if offset == DYNAMIC else offset
+        first = uniform(next(dynamic)) if offset == DYNAMIC else offset
         last = first + (size - 1) * stride
-        _require_inside(program, op, [first, last], axis, tile.shape[axis])
+        _require_inside(program, op, [first, last], axis, tile.type.shape[axis])
         slices.append(slice(first, last + 1, stride))
-    return tuple(slices)
+    return ..., *slices
 
 
-@effect("tensor.extract_slice")
+@effect("tensor.extract_slice", batches=True)
 def _extract_slice(op: Op) -> Function:
     def extract(program: Program, tile: np.ndarray, *offsets: Any) -> np.ndarray:
-        return tile[_slices(program, op, tile, iter(offsets))].reshape(op.type.shape)
+        slices = _slices(program, op, op.operands[0], iter(offsets))
+        return _reshaped(op, tile[slices], len(slices) - 1)
 
     return extract
 
 
-@effect("tensor.insert_slice")
+@effect("tensor.insert_slice", batches=True)
 def _insert_slice(op: Op) -> Function:
     def insert(program: Program, part: np.ndarray, tile: np.ndarray, *offsets: Any) -> np.ndarray:
-        result = tile.copy()
-        result[_slices(program, op, tile, iter(offsets))] = part
+        result = np.broadcast_to(tile, program.shape + op.type.shape).copy()
+        result[_slices(program, op, op.operands[1], iter(offsets))] = part
         return result
 
     return insert

@@ -1,18 +1,17 @@
 """Loads, stores and atomics."""
 
+import functools
 import itertools
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from npulab.executor.dtypes import unsigned
-from npulab.executor.evaluate import Program, effect
+from npulab.executor.evaluate import Function, Program, effect
 from npulab.executor.ttir.lanes import Site
 from npulab.executor.ttir.pointers import BlockPointer, pointee, translated
 from npulab.mlir.ir import Op
 
-Function = Callable[..., Any]
 _PAD_NAN = 2
 # In the order of Triton's RMWOp enumeration, which counts from 1.
 ATOMICS = ("and", "or", "xor", "add", "add", "max", "min", "umax", "umin", "xchg")
@@ -35,81 +34,64 @@ def atomic_name(op: Op) -> str:
 
 
 def read(site: Site, program: Program, pointers: Any, mask: Any = None, other: Any = 0) -> Any:
-    places = site.places(program, pointers, mask)
-    tile = np.empty(pointers.shape, site.dtype)
-    if mask is not None and not (places and isinstance(places[0][0], slice)):
-        chosen = (observer.padding(site.op) for observer in program.observers)
-        tile[...] = next((value for value in chosen if value is not None), other)
-    flat = tile.reshape(-1)
-    for lanes, array, index in places:
-        flat[lanes] = array[index]
-    return translated(tile, program.memory.pointer) if site.op.type.pointee else tile
+    places, shape = site.places(program, pointers, mask), site.type.shape
+    if places and places[0][1].sizes == shape and isinstance(places[0][0], tuple):
+        tile = np.array(places[0][1].read(), order="C")
+    else:
+        tile = np.empty(program.shape + shape, site.type.dtype)
+        if mask is not None and not mask.all():
+            chosen = (observer.padding(site.op) for observer in program.observers)
+            tile[...] = next((value for value in chosen if value is not None), other)
+        for lanes, view in places:
+            tile[lanes] = view.read()
+    return translated(tile, program.memory.pointer) if site.type.pointee else tile
 
 
 def write(site: Site, program: Program, pointers: Any, mask: Any, tile: Any) -> None:
-    flat = tile.ravel()
-    for lanes, array, index in site.places(program, pointers, mask, flat):
-        array[index] = flat[lanes]
+    places = site.places(program, pointers, mask, tile)
+    for lanes, view in () if program.journal else places:
+        view.write(tile[lanes])
 
 
-def _read_block(site: Site, program: Program, block: BlockPointer, checked: Iterable[int], other: Any) -> Any:
-    return read(site, program, *block.lanes(checked), other)
+def _block_lanes(op: Op, block: BlockPointer, at: tuple[Any, ...]) -> tuple[Any, Any]:
+    """A descriptor gets its offsets with each access, and checks every axis."""
+    return (
+        block.moved(at).lanes(range(len(at))) if at else block.lanes(op.attributes.get("boundaryCheck", ()))
+    )
 
 
-def _write_block(
-    site: Site, program: Program, block: BlockPointer, checked: Iterable[int], tile: Any
-) -> None:
-    write(site, program, *block.lanes(checked), tile)
-
-
-@effect("tt.load")
+@effect("tt.load", "tt.descriptor_load", batches=lambda op: not op.type.pointee)
 def _load(op: Op) -> Function:
-    site = Site("load", op, op.type.dtype)
+    site = Site("load", op, op.type)
     if not pointee(op.operands[0].type).shape:
-        return lambda program, *operands: read(site, program, *operands)
-    checked = op.attributes.get("boundaryCheck", ())
+        return functools.partial(read, site)
     padding = np.nan if op.attributes.get("padding") == _PAD_NAN else 0
-    return lambda program, block: _read_block(site, program, block, checked, padding)
+    return lambda program, block, *at: read(site, program, *_block_lanes(op, block, at), padding)
 
 
-@effect("tt.store")
+@effect("tt.store", "tt.descriptor_store", batches=True)
 def _store(op: Op) -> Function:
-    site = Site("store", op, op.operands[1].type.dtype)
+    site = Site("store", op, op.operands[1].type)
     if not pointee(op.operands[0].type).shape:
         return lambda program, pointers, tile, mask=None: write(site, program, pointers, mask, tile)
-    checked = op.attributes.get("boundaryCheck", ())
-    return lambda program, block, tile: _write_block(site, program, block, checked, tile)
-
-
-@effect("tt.descriptor_load")
-def _descriptor_load(op: Op) -> Function:
-    site = Site("load", op, op.type.dtype)
-    return lambda program, block, *at: _read_block(site, program, block.moved(at), range(len(at)), 0)
-
-
-@effect("tt.descriptor_store")
-def _descriptor_store(op: Op) -> Function:
-    site = Site("store", op, op.operands[1].type.dtype)
-    return lambda program, block, tile, *at: _write_block(
-        site, program, block.moved(at), range(len(at)), tile
-    )
+    return lambda program, block, tile, *at: write(site, program, *_block_lanes(op, block, at), tile)
 
 
 @effect("tt.atomic_rmw", "tt.atomic_cas")
 def _atomic(op: Op) -> Function:
-    site, name = Site("atomic", op, op.type.dtype), atomic_name(op)
+    site, name = Site("atomic", op, op.type), atomic_name(op)
     update, needs_old = _UPDATES[name], bool(op.results[0].users)
 
     def atomic(program: Program, pointers: Any, *rest: Any) -> np.ndarray:
         tiles, mask = (rest, None) if name == "cas" else (rest[:1], next(iter(rest[1:]), None))
-        old = np.zeros(pointers.size, site.dtype)
-        for lanes, array, index in site.places(program, pointers, mask):
-            operands = [tile.ravel()[lanes] for tile in tiles]
+        old = np.zeros(op.type.shape, op.type.dtype)
+        for lanes, view in site.places(program, pointers, mask):
+            operands, index = [tile[lanes].ravel() for tile in tiles], view.index()
             if needs_old or not isinstance(update, np.ufunc) or isinstance(index, slice):
-                old[lanes] = _update_in_turn(array, index, update, operands)
+                old[lanes] = _update_in_turn(view.memory, index, update, operands).reshape(old[lanes].shape)
             else:
-                update.at(array, index, *operands)
-        return old.reshape(pointers.shape)
+                update.at(view.memory, index, *operands)
+        return old
 
     return atomic
 

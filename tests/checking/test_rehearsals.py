@@ -1,0 +1,50 @@
+"""The checks that run a launch again must not take a run that could not be made for an answer."""
+
+import pytest
+import torch
+
+import npulab as lab
+from npulab import backends
+from npulab.checking import padding, smaller_tiles
+from snippets import define
+
+pytestmark = pytest.mark.skipif(lab.backend != "cpu", reason="needs the cpu back end")
+SUM = """
+@triton.jit
+def kernel(out, x, n, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    tl.store(out, tl.sum(tl.load(x + i, i < n)))
+"""
+
+
+@pytest.fixture
+def launch():
+    with backends.active().launches() as launches:
+        define(SUM)["kernel"][(1,)](torch.zeros(1), torch.ones(20), 20, 64)
+    return launches[0]
+
+
+def fail_after(runs, kind, monkeypatch):
+    real, left = padding.execute, iter(range(runs))
+
+    def failing_execute(*args, **kwargs):
+        if next(left, None) is None:
+            raise lab.KernelError(kind, "injected")
+        return real(*args, **kwargs)
+
+    monkeypatch.setattr(padding, "execute", failing_execute)
+
+
+def test_runs_that_end_give_an_answer(launch):
+    assert padding.zero_fill_that_matters(launch, [])
+    assert [smaller_tiles.keep_values(launch, {"BLOCK": size}) for size in (32, 16)] == [True, False]
+
+
+@pytest.mark.parametrize("kind", ["unchecked", "limit"])
+@pytest.mark.parametrize("runs", [0, 1])
+def test_a_run_that_does_not_end_gives_none(runs, kind, launch, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(lab.KernelError, match="injected"):
+        fail_after(runs, kind, patch)
+        padding.zero_fill_that_matters(launch, [])
+    fail_after(runs, kind, monkeypatch)
+    assert smaller_tiles.keep_values(launch, {"BLOCK": 32}) is None

@@ -1,0 +1,160 @@
+"""One entry for each HIVM operation: what it computes, which operands it moves, its pipe and its cost."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from npulab.executor import casts, control  # noqa: F401  Importing rules registers them.
+from npulab.executor.arithmetic import FLOAT, LIBDEVICE
+from npulab.executor.evaluate import Batches, Rule, effect, ignore, pure
+from npulab.executor.hivm import cube, memrefs, signals, transfers, vector
+from npulab.executor.hivm.core import Core, is_planned
+from npulab.mlir.ir import Op, Value
+
+Pipe = Literal["S", "V", "M", "MTE2", "MTE3", "FIX"]
+Cost = Literal[
+    "free",
+    "scalar",
+    "element",
+    "word",
+    "transfer",
+    "repeats",
+    "reduction",
+    "scan",
+    "product",
+    "flag",
+    "signal",
+    "barrier",
+]
+"""The rule in `timing/costs.py` that gives the operation's instructions."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    value: Rule | Literal["nothing"] | None
+    """The rule that computes it; "nothing" if it changes no value; None if we cannot run it."""
+    cost: Cost
+    pipe: Pipe | None = None
+    """None for bookkeeping, which the compiler's report leaves out."""
+    cycles: int | None = None
+    """For one repeat of the vector unit (Huawei). None where we do not know them."""
+    reads: int | None = None
+    writes: int | None = None
+    """For an operation that only moves elements, the operands that they come from and go to."""
+    batches: Batches = False
+    is_pure: bool = False
+
+    def accessed(self, op: Op) -> list[tuple[Value, bool]]:
+        """The buffers that it moves elements between, each with whether it is written."""
+        ends = ((self.reads, False), (self.writes, True))
+        return [
+            (op.operands[at], writes) for at, writes in ends if at is not None and op.operands[at].type.space
+        ]
+
+
+def _vector(value: Rule, cycles: int | None = None, cost: Cost = "repeats") -> Operation:
+    return Operation(value, cost, "V", cycles, batches=True)
+
+
+def _transfer(value: Rule, pipe: Pipe, batches: Batches = False) -> Operation:
+    return Operation(value, "transfer", pipe, reads=0, writes=1, batches=batches)
+
+
+def _register(read: Callable[[Core], Any]) -> Operation:
+    return Operation(lambda op: lambda core: np.int64(read(core)), "free", batches=True)
+
+
+_COPY = Operation(transfers.copy, "repeats", "V", 1, reads=0, writes=1, batches=True)
+_NOTHING = Operation("nothing", "free")
+_HIVM: dict[str, Operation] = {
+    "load": _transfer(transfers.copy, "MTE2", batches=True),
+    "store": _transfer(transfers.copy, "MTE3", transfers.is_plain),
+    "nd2nz": _transfer(cube.load_matrix, "MTE2"),
+    "fixpipe": _transfer(cube.store_matrix, "FIX"),
+    "copy": _COPY,
+    **dict.fromkeys(("nz2nd", "atomic_cas", "atomic_xchg", "atomic_rmw"), Operation(None, "scalar", "MTE3")),
+    "mmadL1": Operation(cube.product, "product", "M"),
+    "batchMmadL1": Operation(None, "scalar", "M"),
+    # The vector unit.
+    "vadd": _vector(vector.arithmetic(np.add), 2),
+    "vsub": _vector(vector.arithmetic(np.subtract), 2),
+    "vmul": _vector(vector.arithmetic(np.multiply), 2),
+    "vdiv": _vector(vector.divide, 4),
+    "vmax": _vector(vector.arithmetic(np.maximum), 2),
+    "vmin": _vector(vector.arithmetic(np.minimum), 2),
+    "vshl": _vector(vector.arithmetic(np.left_shift), 1),
+    "vshr": _vector(vector.arithmetic(np.right_shift), 1),
+    "vabs": _vector(vector.arithmetic(np.abs), 1),
+    "vrelu": _vector(vector.arithmetic(LIBDEVICE["relu"]), 1),
+    "vexp": _vector(vector.arithmetic(np.exp), 2),
+    "vln": _vector(vector.arithmetic(np.log), 2),
+    "vsqrt": _vector(vector.arithmetic(np.sqrt), 2),
+    "vrsqrt": _vector(vector.arithmetic(FLOAT["math.rsqrt"]), 2),
+    "vrec": _vector(vector.arithmetic(np.reciprocal), 2),
+    "vand": _vector(vector.logic(np.bitwise_and), 2),
+    "vor": _vector(vector.logic(np.bitwise_or), 2),
+    "vxor": _vector(vector.logic(np.bitwise_xor), 2),
+    "vnot": _vector(vector.logic(np.invert), 1),
+    "vcmp": _vector(vector.compare, 2),
+    "vsel": _vector(vector.select, 2),
+    "vcast": _vector(vector.cast, 1),
+    "vbrc": replace(_COPY, value=vector.broadcast),
+    "vreduce": _vector(vector.reduce, 2, "reduction"),
+    "vcumsum": _vector(vector.scan(np.add), 2, "scan"),
+    "vcumprod": _vector(vector.scan(np.multiply), 2, "scan"),
+    # Routines of several instructions, whose cycles are assumed or not known.
+    "varange": _vector(vector.arange, 4),
+    "vtranspose": _vector(vector.transpose, 4),
+    "vdeinterleave": _vector(vector.deinterleave, 4),
+    "vinterleave": _vector(vector.interleave, 16),
+    "vgather": _vector(vector.gather, 16),
+    "vflip": _vector(vector.flip, 16),
+    "vsort": _vector(vector.sort),
+    "vmod": _vector(vector.arithmetic(np.fmod)),
+    "vmodui": _vector(vector.arithmetic(vector.as_unsigned(np.remainder))),
+    "vpow": _vector(vector.arithmetic(LIBDEVICE["pow"])),
+    "vtanh": _vector(vector.arithmetic(np.tanh)),
+    "vsin": _vector(vector.arithmetic(np.sin)),
+    "vcos": _vector(vector.arithmetic(np.cos)),
+    "verf": _vector(vector.arithmetic(FLOAT["math.erf"])),
+    **dict.fromkeys(("vmulextended", "vmulext", "vmulextui"), _vector(vector.extended_product)),
+    # Buffers and registers.
+    "pointer_cast": Operation(memrefs.buffer, "free", batches=is_planned),
+    "bitcast": Operation(memrefs.bitcast, "free", batches=True, is_pure=True),
+    "get_block_idx": _register(lambda core: core.shared.blocks[core.number]),
+    "get_block_num": _register(lambda core: len(core.shared.blocks)),
+    "get_sub_block_idx": _register(lambda core: core.sub_block),
+    "get_sub_block_num": _register(lambda core: core.shared.vector_cores),
+    "set_atomic": Operation(transfers.set_atomic, "free"),
+    **dict.fromkeys(("set_mask_norm", "set_ffts_base_addr", "init_debug", "finish_debug"), _NOTHING),
+    "debug": Operation("nothing", "word", "S"),
+    # Waiting. Within a core, operations run in program order here.
+    **dict.fromkeys(("set_flag", "wait_flag"), Operation("nothing", "flag")),
+    "pipe_barrier": Operation("nothing", "barrier"),
+    **dict.fromkeys(("sync_block_set", "sync_block_wait"), Operation(signals.flag_between_cores, "signal")),
+    **dict.fromkeys(("sync_block_lock", "sync_block_unlock"), Operation(signals.lock, "word")),
+    "create_sync_block_lock": _NOTHING,
+    "dcci": Operation("nothing", "word"),
+}
+OPERATIONS: dict[str, Operation] = {
+    **{f"hivm.hir.{name}": operation for name, operation in _HIVM.items()},
+    "memref.copy": replace(_COPY, pipe=None),
+    "memref.load": Operation(transfers.load_element, "element", reads=0, batches=True),
+    "memref.store": Operation(transfers.store_element, "element", writes=1, batches=True),
+    **dict.fromkeys(("memref.dealloc", "annotation.mark"), _NOTHING),
+}
+_OTHER_VECTOR, _OTHER = Operation(None, "repeats", "V"), Operation(None, "scalar")
+
+
+def entry(op: Op) -> Operation:
+    """Scalar arithmetic and views of buffers have no entry. Their rules are registered where they stand."""
+    return OPERATIONS.get(op.name) or (_OTHER_VECTOR if op.name.startswith("hivm.hir.v") else _OTHER)
+
+
+for _name, _operation in OPERATIONS.items():
+    if callable(_operation.value):
+        (pure if _operation.is_pure else effect)(_name, batches=_operation.batches)(_operation.value)
+    elif _operation.value:
+        ignore(_name)

@@ -1,0 +1,1 @@
+"""This machine: folders, child processes, imports and CANN."""

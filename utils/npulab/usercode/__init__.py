@@ -1,0 +1,1 @@
+"""The user's own code: its lines, and what its functions refer to."""
