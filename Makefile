@@ -25,7 +25,7 @@ lab: environment
 # loadfile keeps the cells of a notebook together, and in order, on one worker.
 PYTEST := -m pytest -n 2 --dist loadfile
 test: setup dev-tools
-	@$(PY) $(PYTEST) --nbval -p both_languages $(ARGS)
+	@$(PY) $(PYTEST) --nbval -p both_languages -p quoted_figures $(ARGS)
 
 test-quick: setup dev-tools
 	@$(PY) $(PYTEST) -q $(QUICK) $(ARGS)

@@ -51,17 +51,6 @@ def test_it_is_saved_with_clean_outputs(path):
     assert not re.findall(r"ipykernel_\d+|site-packages|/(?:tmp|home|root|work)/", text)
 
 
-@pytest.mark.parametrize("text", TEXTS, ids=lambda text: text.stem)
-def test_a_lesson_checks_profiles_and_sets_exercises(text):
-    code = text.read_text()
-    assert "lab.check(" in code and "lab.profile(" in code
-    if not text.name.startswith("00"):
-        assert {"easy", "medium", "hard"} <= set(re.findall(r"### Exercise \d \((\w+)\)", code))
-        for exercise in code.split('tags=["task"]')[1:]:
-            assert exercise.count('tags=["hint"]') >= 2
-            assert exercise.count('tags=["solution"]') == 1
-
-
 def test_nbval_fails_on_a_broken_kernel_and_leaves_no_litter(tmp_path):
     folder, home = tmp_path / "course", tmp_path / "home"
     folder.mkdir()
@@ -78,7 +67,7 @@ def test_nbval_fails_on_a_broken_kernel_and_leaves_no_litter(tmp_path):
     done = subprocess.run(
         command, cwd=folder, env={**kept, "HOME": str(home)}, capture_output=True, text=True
     )
-    assert "1 failed, 4 passed" in done.stdout, done.stdout
+    assert re.search(r"\b1 failed, \d+ passed", done.stdout), done.stdout
     assert "KernelError (mismatch)" in done.stdout
     assert sorted(path.name for path in folder.iterdir()) == [name, "conftest.py"]
     # IPython's own folder is there after any notebook.

@@ -8,12 +8,15 @@ from npulab.course.exercises import catalog
 from npulab.course.exercises.grade import grade
 
 LESSONS = {text.name[:2]: source.read(text) for text in sorted(build.LESSONS.glob("[0-9]*.py"))}
-CELLS = {
-    re.search(r'lab\.exercise\(\s*"([^"]+)"', cell.source)[1]: cell.source
-    for lesson in LESSONS.values()
+_FOUND = [
+    (re.search(r'lab\.exercise\(\s*"([^"]+)"', cell.source)[1], number, cell.source)
+    for number, lesson in LESSONS.items()
     for cell in lesson
     if "exercise" in source.tags(cell)
-}
+]
+CELLS = {id: code for id, _, code in _FOUND}
+# An exercise keeps its id when it moves to another lesson.
+HOMES = {id: number for id, number, _ in _FOUND}
 # These only show things, and take most of a lesson's time.
 SHOWS = (
     "compile_for_npu",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from exercise_cells import CELLS, LESSONS, grade_cell
+from exercise_cells import CELLS, HOMES, LESSONS, grade_cell
 from lesson_marks import long_unless_first
 from npulab.course import cells, source
 from npulab.course.exercises import catalog
@@ -27,7 +27,7 @@ def set_up(number):
 
 
 def graded(id, code):
-    return grade_cell(id, code, set_up(id[:2]))
+    return grade_cell(id, code, set_up(HOMES[id]))
 
 
 @pytest.mark.parametrize("id", [pytest.param(id, marks=long_unless_first(id)) for id in CELLS])
@@ -69,4 +69,4 @@ def test_there_are_two_wrong_answers(id):
 
 
 def test_the_catalog_and_the_lessons_list_the_same_exercises():
-    assert [exercise.id for exercise in catalog.all_exercises()] == list(CELLS)
+    assert sorted(exercise.id for exercise in catalog.all_exercises()) == sorted(CELLS)

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import npulab as lab
-from exercise_cells import CELLS, LESSONS, SHOWS, grade_cell
+from exercise_cells import CELLS, HOMES, LESSONS, SHOWS, grade_cell
 from lesson_marks import long_unless_first
 from npulab.course import cells, source
 
@@ -64,7 +64,7 @@ def after_the_lesson(number):
     ],
 )
 def test_a_slip_is_explained(id, kind, code, line):
-    said = str(grade_cell(id, code, after_the_lesson(id[:2])).error)
+    said = str(grade_cell(id, code, after_the_lesson(HOMES[id])).error)
     assert not re.search(INTERNAL, said), said
     quoted = [int(number) for number in re.findall(r"(?m)^    line (\d+): ", said)]
     assert quoted, said

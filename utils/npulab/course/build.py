@@ -6,14 +6,17 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
+from nbclient.util import ensure_async
 from nbformat import NotebookNode
 
-from npulab.course import cells, source, translation
+from npulab.course import cells, figures, source, translation
 from npulab.errors import Explained
 from npulab.language import ENGLISH, VARIABLE
 from npulab.system import paths
@@ -33,11 +36,23 @@ def targets(text: Path) -> dict[Path, NotebookNode]:
     return {path: notebook for path, notebook in both.items() if notebook}
 
 
-def execute(notebook: NotebookNode, other_language: str = "") -> dict[str, dict[str, str]]:
-    """Returns the outputs in the other language."""
+def execute(
+    notebook: NotebookNode, other_language: str = "", after: Mapping[int, str] = {}
+) -> tuple[dict[str, dict[str, str]], list[str]]:
+    """Returns the outputs in the other language, and the errors of the code that runs `after` some cells."""
+    errors = []
+
+    async def follow(execute_reply: dict[str, Any], **_: object) -> None:
+        if code := after.get(execute_reply["content"]["execution_count"] - 1):
+            assert client.kc
+            reply = await ensure_async(client.kc.execute(code, silent=True, stop_on_error=False, reply=True))
+            if reply["content"]["status"] != "ok":
+                errors.append("{ename}: {evalue}".format(**reply["content"]))
+
     metadata = dict(notebook.metadata)
     with tempfile.TemporaryDirectory() as folder:
         client = NotebookClient(notebook, timeout=600, record_timing=False, coalesce_streams=True)
+        client.on_cell_executed = follow
         settings = {"NPULAB_BACKEND": "cpu", VARIABLE: ENGLISH, display.ALSO: other_language}
         client.execute(cwd=folder, env=os.environ | settings | {"NPULAB_DATA": str(Path(folder, ".data"))})
     notebook.metadata = metadata
@@ -50,7 +65,7 @@ def execute(notebook: NotebookNode, other_language: str = "") -> dict[str, dict[
                     each.pop("image/png", None)
             if twin:
                 twins[translation.output_key(data)] = twin
-    return twins
+    return twins, errors
 
 
 def main() -> int:
@@ -60,11 +75,13 @@ def main() -> int:
         texts = cells.of_lessons([*LESSONS.glob("[0-9]*.py")], parser.parse_args().lessons)
     except Explained as error:
         parser.error(str(error))
+    status = 0
     for text in texts:
         for path, notebook in targets(text).items():
             name, start = path.relative_to(paths.course().parent), time.perf_counter()
+            after = figures.calls(text) if path.parent == paths.course() else {}
             try:
-                twins = execute(notebook, OTHER_LANGUAGE)
+                twins, misquoted = execute(notebook, OTHER_LANGUAGE, after)
             except CellExecutionError as error:
                 print(f"{name} failed, and was left as it is.\n{error}", file=sys.stderr)
                 return 1
@@ -74,7 +91,10 @@ def main() -> int:
             print(
                 f"{name}: {time.perf_counter() - start:.0f} s, {path.stat().st_size // 1024} KiB", flush=True
             )
-    return 0
+            for error in misquoted:  # The notebook is saved all the same, to show what the text should say.
+                print(f"{text.name}: {error}", file=sys.stderr)
+                status = 1
+    return status
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -44,6 +45,21 @@ def tags(cell: NotebookNode) -> list[str]:
 
 
 def read(text: Path) -> list[NotebookNode]:
+    return [cell for cell in _all_cells(text) if "figures" not in tags(cell)]
+
+
+def figures(text: Path) -> dict[int, str]:
+    """The code of the `figures` cells, by the number of the learner's code cell that they follow."""
+    found, number = defaultdict[int, str](str), 0  # The build adds cell 0.
+    for cell in _all_cells(text):
+        if "figures" in tags(cell):
+            found[number] += f"{cell.source}\n"
+        else:
+            number += cell.cell_type == "code"
+    return dict(found)
+
+
+def _all_cells(text: Path) -> list[NotebookNode]:
     try:
         return jupytext.read(text, fmt="py:percent").cells
     except ValueError as error:

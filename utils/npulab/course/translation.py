@@ -20,9 +20,9 @@ from npulab.system import paths
 LOCALES = {ENGLISH: "en", "zh": "zh_CN"}
 """JupyterLab's name for each language."""
 
-# Fenced code and the tags of a folded hint are kept. So are the marks of a heading.
+# Fenced code, displayed formulas and the tags of a folded hint are kept. So are the marks of a heading.
 _PARAGRAPH = re.compile(
-    r"^```.*?^```$|^</?details>$|^<summary>(?P<summary>[^\n]*)(?=</summary>)"
+    r"^```.*?^```$|^\$\$$.*?^\$\$$|^</?details>$|^<summary>(?P<summary>[^\n]*)(?=</summary>)"
     r"|^(?:#+ )?(?P<text>\S(?:[^\n]|\n(?!\n|```|\Z))*)",
     re.MULTILINE | re.DOTALL,
 )
