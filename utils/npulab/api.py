@@ -7,6 +7,7 @@ from npulab.checking import check as checking
 from npulab.checking.attempt import Attempt
 from npulab.checking.compare import Setting, Tolerance
 from npulab.checking.findings import LENIENT, STRICT, Policy, Waiver
+from npulab.checking.gradients import with_backward
 from npulab.errors import Kind, without_our_frames
 from npulab.executor.time_limit import DEFAULT_SECONDS
 from npulab.profiling import search
@@ -27,6 +28,7 @@ def check(
     strict: bool = False,
     off_by_one: Setting = None,
     allow: Iterable[str] = (),
+    backward: bool = False,
 ) -> checking.Checked:
     """Runs `fn` and `reference` on copies of `inputs`, and shows a pass or raises `KernelError`.
 
@@ -34,12 +36,15 @@ def check(
     feature that upstream Triton lacks; on a GPU the check then says so and does not run. `strict` makes
     errors of a stray read and of a check that could not run. `allow` names the findings that are meant.
     `off_by_one` is the share of an integer result that may differ by 1. It, `rtol` and `atol` may each be
-    a list, with a value for each result.
+    a list, with a value for each result. `backward` also compares the gradient of each input that requires
+    one, for a random gradient of the results. In a list, the gradients come after the results.
     """
     __tracebackhide__ = True
     try:
         waivers = [Waiver(name) for name in ([allow] if isinstance(allow, str) else allow)]
         policy, tolerance = Policy(STRICT if strict else LENIENT, waivers), Tolerance(rtol, atol, off_by_one)
+        if backward:
+            fn, reference = with_backward(fn, reference)
         attempt = Attempt(fn, inputs, time_limit, policy=policy, tolerance=tolerance)
         result = checking.check(attempt, reference, expect, ascend_only)
     except Exception as error:

@@ -13,6 +13,7 @@ from npulab.capture.kept import Kept, preserved
 from npulab.checking.compare import Tolerance, as_tensors
 from npulab.checking.compiled import Form
 from npulab.checking.findings import Policy
+from npulab.checking.gradients import Derived
 from npulab.checking.inspection import Inspection
 from npulab.checking.marks import Marks
 from npulab.errors import SetupError
@@ -32,6 +33,8 @@ class Outcome:
     """As the call left them."""
     effects: dict[object, torch.Tensor]
     """What else it left behind."""
+    derived: Derived | None = None
+    """With `backward=True`, which outputs are gradients."""
 
 
 def effects(kept: Kept, inputs: Sequence[Any]) -> dict[object, torch.Tensor]:
@@ -72,8 +75,9 @@ class Attempt:
                 inspection.watching(*self.observers, marks, retune=self.retune),
                 marks.applied(self.fn),
             ):
-                outputs = as_tensors(self.call(self.fn, copies), tr("Your function"))
-                outcome = Outcome(outputs, inspection, copies, effects(kept, copies))
+                outputs = as_tensors(returned := self.call(self.fn, copies), tr("Your function"))
+                derived = returned if isinstance(returned, Derived) else None
+                outcome = Outcome(outputs, inspection, copies, effects(kept, copies), derived)
         except Exception as error:
             if not isinstance(error, SetupError):
                 self.policy.enforce(inspection.stopped)

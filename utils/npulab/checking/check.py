@@ -86,8 +86,11 @@ def _passed(name: str, verdict: Verdict) -> Checked:
     inspection = verdict.inspection
     for listener in listeners:
         listener(inspection)
-    kinds = Counter(summary(comparison.actual) for comparison in verdict.comparisons)
+    results = verdict.comparisons[: len(verdict.comparisons) - verdict.gradients]
+    kinds = Counter(summary(comparison.actual) for comparison in results)
     parts = [plural("{kind}", "{count} results of {kind}", count, kind=kind) for kind, count in kinds.items()]
+    if verdict.gradients:
+        parts.append(plural("{count} gradient", "{count} gradients", verdict.gradients))
     worst = max(each.largest_error for each in verdict.comparisons)
     parts.append(tr("largest error {error:.1e}").format(error=worst) if worst else tr("exactly"))
     detail = join(" · ", [join(tr(", "), parts), what_was_checked(inspection)])

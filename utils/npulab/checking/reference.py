@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from npulab.checking import precision
 from npulab.checking.attempt import Attempt, Outcome, effects
 from npulab.checking.compare import BITS, Comparison, Tolerance, as_tensors, compare, summary, typical_size
 from npulab.checking.findings import Finding
+from npulab.checking.gradients import Derived
 from npulab.errors import KernelError
 from npulab.language import tr
 from npulab.pytorch.tensors import copy_inputs, tensors_in
@@ -34,6 +36,7 @@ class Reference:
         self._function, self._attempt = function, attempt
         self.left_changes = False
         """Whether it changed a tensor that is too large to put back, and may so have spoilt a later call."""
+        self._derived: Derived | None = None
         self._before = _by_position(attempt.inputs)
         self.results, self._effects = self._call(copies := copy_inputs(attempt.inputs))
         self.changes = self.changes_in(copies) if attempt.compares_inputs else {}
@@ -42,7 +45,8 @@ class Reference:
 
     def _call(self, inputs: Sequence[Any]) -> tuple[list[torch.Tensor], dict[object, torch.Tensor]]:
         with preserved(self._function, *inputs, leave=inputs) as kept:
-            results = as_tensors(self._function(*inputs), tr("The reference"))
+            results = as_tensors(returned := self._function(*inputs), tr("The reference"))
+            self._derived = self._derived or (returned if isinstance(returned, Derived) else None)
             self.left_changes |= kept.lost
             return results, effects(kept, inputs)
 
@@ -74,7 +78,13 @@ class Reference:
 
     def compare(self, outcome: Outcome) -> list[Comparison]:
         self.excused = 0
+        if outcome.derived and self._derived:
+            outcome.derived.require_same_graph(self._derived)
         comparisons = compare(outcome.outputs, self.results, self._attempt.tolerance)
+        if outcome.derived:
+            comparisons = [
+                replace(a, name=b) for a, b in zip(comparisons, outcome.derived.names, strict=True)
+            ]
         return [self._judged(each, position) for position, each in enumerate(comparisons)]
 
     def is_right(self, outcome: Outcome) -> bool:
@@ -104,6 +114,12 @@ class Reference:
                 name = "different-update"
                 message = tr("the reference changes input {position}, and your function changes it otherwise")
             yield _finding(name, message.format(position=position))
+        for tensor in outcome.derived.overwritten if outcome.derived else ():
+            change = tr("the backward pass overwrites {name}").format(name=tensor)
+            message = tr(
+                "The gradients are right, but {change}, which others may need. Store to a new tensor."
+            )
+            yield Finding("changed-input", change, KernelError("mismatch", message.format(change=change)))
         # What only one of the two leaves behind may be its workspace, or the source of its result.
         for key in (key for key in self._effects if key in outcome.effects):
             if self.agree(outcome.effects[key], self._effects[key]):

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 
 from npulab.checking.attempt import Attempt, Outcome
-from npulab.checking.compare import Comparison, as_tensors, extent, is_all_nan, output_name
+from npulab.checking.compare import Comparison, as_tensors, extent, is_all_nan
 from npulab.checking.findings import DIFFERS, REMARK, Finding
+from npulab.checking.gradients import WithBackward
 from npulab.checking.hints import dropped_advance, hint
 from npulab.checking.inspection import Inspection
 from npulab.checking.marks import marked
@@ -22,6 +23,8 @@ from npulab.usercode.introspection import Function
 class Verdict:
     comparisons: list[Comparison]
     inspection: Inspection
+    gradients: int = 0
+    """How many of the comparisons, at their end, are of gradients."""
 
 
 def verify(attempt: Attempt, function: Function) -> Verdict:
@@ -34,13 +37,30 @@ def verify(attempt: Attempt, function: Function) -> Verdict:
     if outcome.inspection.tuned:
         # A trial that lost may have written what the chosen configuration leaves out.
         warm = replace(attempt, retune=False)
-        try:
-            _judge(warm, warm.again(as_compiled=True), reference)
-        except KernelError as error:
-            when = tr("The first call, with the autotuner's trials, is right. In the next call:")
-            error.args = (join("\n", [when, error]),)
-            raise
+        when = tr("The first call, with the autotuner's trials, is right. In the next call:")
+        _judge_again(warm, reference, when)
+    if isinstance(attempt.fn, WithBackward) and any(
+        x.numel() > 1 for x in outcome.outputs[: -verdict.gradients]
+    ):
+        when = tr(
+            "The gradients are right while the backward pass is given a contiguous gradient. Autograd also gives it "
+            "others, as after a transpose or a sum, so call .contiguous() on it. With one that is not contiguous:"
+        )
+        attempt.fn.strided = True  # After an error it stays so, and the error's trace shows this call.
+        verdict.inspection.findings += _judge_again(replace(attempt, retune=False), reference, when)
+        attempt.fn.strided = False
     return verdict
+
+
+def _judge_again(attempt: Attempt, reference: Reference, when: str) -> list[Finding]:
+    try:
+        return _judge(attempt, attempt.again(as_compiled=True), reference).inspection.findings
+    except KernelError as error:
+        error.args = (join("\n", [when, error]),)
+        raise
+    except Exception as error:
+        error.add_note(f"{when} {type(error).__name__}")
+        raise
 
 
 def _judge(attempt: Attempt, outcome: Outcome, reference: Reference) -> Verdict:
@@ -48,10 +68,11 @@ def _judge(attempt: Attempt, outcome: Outcome, reference: Reference) -> Verdict:
     _require_written(attempt, outcome, comparisons)
     if wrong := next((each for each in comparisons if each.wrong.any()), None):
         raise _mismatch(attempt, outcome, reference, wrong)
-    of_values = list(_value_findings(outcome, reference))
+    of_values = list(_value_findings(outcome, reference, comparisons))
     inspection.findings += [*_miscompiled(attempt, outcome, reference), *of_values]
     attempt.policy.enforce(inspection.findings)
-    return Verdict(comparisons, inspection)
+    gradients = len(comparisons) - len(outcome.derived.differentiable) if outcome.derived else 0
+    return Verdict(comparisons, inspection, gradients)
 
 
 def _suspect(inspection: Inspection, *names: str) -> Finding | None:
@@ -68,6 +89,12 @@ def _suspect(inspection: Inspection, *names: str) -> Finding | None:
 
 def _mismatch(attempt: Attempt, outcome: Outcome, reference: Reference, wrong: Comparison) -> KernelError:
     inspection = outcome.inspection
+    if outcome.derived and wrong.name in outcome.derived.missing:
+        message = tr(
+            "{name} is None, and torch's is not 0. A backward pass returns one gradient for each argument of the "
+            "forward pass, in the same order."
+        )
+        return KernelError("mismatch", message.format(name=capitalized(wrong.name)))
     # A device does not run the source. If the source is right, what we found in the launch is the cause.
     suspect = _suspect(inspection, "zero-fill") if inspection.backend.rehearses else None
     if suspect and suspect.name != "zero-fill" and not inspection.backend.compiles_for_ascend:
@@ -97,9 +124,11 @@ def _miscompiled(attempt: Attempt, outcome: Outcome, reference: Reference) -> It
         yield Finding.of(suspect.error, suspect.kernel)
 
 
-def _value_findings(outcome: Outcome, reference: Reference) -> Iterator[Finding]:
+def _value_findings(
+    outcome: Outcome, reference: Reference, comparisons: list[Comparison]
+) -> Iterator[Finding]:
     yield from reference.other_changes(outcome)
-    named = [(output_name(n, len(reference.results)), each) for n, each in enumerate(reference.results)]
+    named = [(each.name, each.expected) for each in comparisons]
     for name, expected in [*named, *((tr("an input"), each) for each in reference.changes.values())]:
         if is_all_nan(expected):
             note = tr("nothing was compared in {result}, which torch makes all NaN").format(result=name)
