@@ -91,6 +91,8 @@ class Comparison:
     off_by_one: float = 0
     """The share of the elements of an integer result that may differ by 1."""
     largest_error: float = 0
+    position: int = 0
+    """Among the results."""
 
     def allowed(self, expected: torch.Tensor) -> torch.Tensor:
         relative = self.rtol * expected.double().abs().nan_to_num(0, 0)
@@ -217,7 +219,8 @@ def compare(
                 )
         if yours.dtype == torch.bool:
             yours = yours.view(torch.uint8) != 0  # A kernel may leave any byte but 0 for true.
-        comparisons.append(_compare_values(name, yours, right, *tolerance.of(position, len(actual))))
+        values = _compare_values(name, yours, right, *tolerance.of(position, len(actual)))
+        comparisons.append(replace(values, position=position))
     return comparisons
 
 

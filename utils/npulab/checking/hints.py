@@ -1,29 +1,34 @@
-"""Looks for the cause of wrong values. Where it can, it tries a correction before it suggests it."""
+"""Explains wrong values. A hint rests on what the kernel was seen to do, or on a correction that was tried."""
 
 from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 
+from npulab.checking import origin
 from npulab.checking.attempt import Attempt, Outcome
-from npulab.checking.compare import Tolerance, compare
+from npulab.checking.compare import Comparison
 from npulab.checking.inspection import Inspection
-from npulab.checking.padding import Padding, neutral_values
+from npulab.checking.marks import hold_mark
+from npulab.checking.origin import Origin, listing
+from npulab.checking.padding import Padding, may_escape, neutral_values
+from npulab.checking.patterns import patterns
 from npulab.errors import KernelError
-from npulab.executor.dtypes import limits
+from npulab.executor.dtypes import is_float
 from npulab.executor.ttir.launcher import module_of
-from npulab.executor.ttir.transfers import atomic_name
-from npulab.language import join, tr
-from npulab.mlir.ir import Op, sources
+from npulab.executor.ttir.slicing import FOLDS, Event, Slice
+from npulab.language import join, listed, tr
+from npulab.mlir.ir import Op
 
 _LOADS_TRIED = 4
-_LARGEST_SIZE = "absmax"
-_UNCHANGED_BY_ZERO = {"arith.addf", "arith.addi", "add", "tt.dot", _LARGEST_SIZE}
 
 
-def hint(attempt: Attempt, outcome: Outcome, is_right: Callable[[Outcome], bool]) -> str:
-    """The likeliest cause, or nothing."""
+def explain(
+    attempt: Attempt, outcome: Outcome, wrong: Comparison, is_right: Callable[[Outcome], bool]
+) -> str:
+    """What differs, any pattern in it, where the first wrong element came from, and the likeliest cause."""
 
     def cured(**changes: Any) -> bool:
         try:
@@ -31,24 +36,17 @@ def hint(attempt: Attempt, outcome: Outcome, is_right: Callable[[Outcome], bool]
         except KernelError:
             return False
 
-    def changed(**changes: Any) -> bool:
-        try:
-            other = attempt.again(**changes).outputs
-        except KernelError:
-            return True
-        return any(each.wrong.any() for each in compare(other, outcome.outputs, Tolerance()))
-
-    inspection = outcome.inspection
-    found = chain(
+    inspection, found = outcome.inspection, origin.find(attempt, outcome, wrong, wrong.wrong)
+    causes = chain(
         dropped_advance(inspection),
         _tuning(inspection),
         _strides(attempt, cured),
-        _narrow_sum(inspection),
-        _padding(inspection, cured, changed),
-        _negative_division(attempt, inspection),
-        _not_a_number(outcome),
+        _other_padding(inspection, found, cured),
+        _seen(found) if found else (),
+        _not_a_number(wrong) if not (found and found.slice) else (),
     )
-    return next(found, "")
+    source = origin.describe(found) if found else ""
+    return join("\n", [wrong.explain(), *patterns(wrong), source, next(causes, "")])
 
 
 def dropped_advance(inspection: Inspection) -> Iterator[str]:
@@ -98,105 +96,144 @@ def _strides(attempt: Attempt, cured: Callable[..., bool]) -> Iterator[str]:
         )
 
 
-def _operations(inspection: Inspection) -> Iterator[Op]:
-    return (op for launch in inspection.launches for op in module_of(launch).walk())
-
-
-def _narrow_sum(inspection: Inspection) -> Iterator[str]:
-    for op in _operations(inspection):
-        if op.name in ("tt.reduce", "tt.scan") and next(op.walk()).name == "arith.addi":
-            dtype = op.operands[0].type.dtype
-            if dtype.itemsize < 4:
-                yield (
-                    tr(
-                        "One thing to check: this sum is kept in {dtype}, and wraps if it does not fit.\n{quote}\n"
-                        "Convert the tile with .to(tl.int32) before the sum."
-                    ).format(dtype=dtype.name, quote=op.quote())
-                )
-
-
-def _negative_division(attempt: Attempt, inspection: Inspection) -> Iterator[str]:
-    integers = (x for x in attempt.inputs if isinstance(x, torch.Tensor) and not x.is_floating_point())
-    if any(x.dtype.is_signed and not x.is_complex() and (x < 0).any() for x in integers):
-        for op in _operations(inspection):
-            if op.name in ("arith.divsi", "arith.remsi") and any(
-                each.name == "tt.load" for operand in op.operands for each in sources(operand)
-            ):
-                yield (
-                    tr(
-                        "One thing to check: Triton's // and % round toward 0, and torch's round down. So -7 // 2 "
-                        "is -3 here, and -4 in torch.\n{quote}\nFor torch's results with b > 0, use r = (a % b + b) "
-                        "% b, and (a - r) // b."
-                    ).format(quote=op.quote())
-                )
-
-
-def _padding(
-    inspection: Inspection, cured: Callable[..., bool], changed: Callable[..., bool]
-) -> Iterator[str]:
-    folds = {load: found for load in inspection.padded_loads if (found := _folds_reached(load))}
-    loads = list(folds)[:_LOADS_TRIED]
-    for load in loads:
+def _other_padding(inspection: Inspection, found: Origin | None, cured: Callable[..., bool]) -> Iterator[str]:
+    loads = [load for load in inspection.padded_loads if may_escape(load)]
+    if found and found.slice and len(inspection.launches) == 1:
+        used = {each.op for each in found.slice.events if each.site and (each.lanes & ~each.active).any()}
+        loads = [load for load in loads if load in used]
+    for load in loads[:_LOADS_TRIED]:
         curing = (text for value, text in neutral_values(load) if cured(observers=[Padding(load, value)]))
-        if neutral := next(curing, None):
-            # Between a minimum and a maximum, 0 or 1 is right only by the luck of this data.
-            if len(folds[load]) > 1 and neutral in ("0", "1"):
-                advice = tr(
-                    "They go into several kinds of reduction, so give each its own neutral value with tl.where."
-                )
-            elif load.attributes.get("boundaryCheck"):
-                advice = tr(
-                    "Put {neutral} in those lanes with tl.where. With that, the result is right."
-                ).format(neutral=neutral)
-            else:
-                advice = tr("Pass other={neutral}. With that, the result is right.").format(neutral=neutral)
-            yield (
-                tr(
-                    "Padding took part in the result: the lanes that this load switches off still hold a value, 0 "
-                    "unless you choose one.\n{quote}\n{advice}"
-                ).format(quote=load.quote(), advice=advice)
-            )
-    for load in loads:
-        if not (_pads_with_zero(load) and folds[load] - _UNCHANGED_BY_ZERO):
+        if not (neutral := next(curing, None)):
             continue
-        if any(changed(observers=[Padding(load, value)]) for value in limits(load.type.dtype)):
-            yield (
-                tr(
-                    "One thing to check: padding took part in the result. The lanes that this load switches off "
-                    "hold 0, and go on into a step that 0 can change.\n{quote}"
-                ).format(quote=load.quote())
-            )
-
-
-def _pads_with_zero(load: Op) -> bool:
-    other = load.operands[2].producer if len(load.operands) == 3 else None
-    return other is None or other.attributes.get("value") == 0
-
-
-def _folds_reached(load: Op) -> set[str]:
-    """The operations that mix lanes, and get this load's with no tl.where on the way."""
-    folds, reached = set(), [load]
-    for op in reached:
-        if op.name in ("tt.reduce", "tt.scan"):
-            fold, source = next(op.walk()).name, op.operands[0].producer
-            is_of_sizes = source and source.name.startswith("math.abs") and fold.startswith("arith.max")
-            folds.add(_LARGEST_SIZE if is_of_sizes else fold)
-        elif op.name == "tt.atomic_rmw" and op.operands[2:] != load.operands[1:2]:
-            folds.add(atomic_name(op))
-        elif op.name in ("tt.dot", "tt.sort", "tt.histogram"):
-            folds.add(op.name)
+        operations = (op for launch in inspection.launches for op in module_of(launch).walk())
+        # Between a minimum and a maximum, 0 or 1 is right only by the luck of this data.
+        if neutral in ("0", "1") and any(
+            _fold(op).startswith(("arith.max", "arith.min")) for op in operations
+        ):
+            advice = tr("Before each reduction, give them its own neutral value with tl.where.")
+        elif load.attributes.get("boundaryCheck"):
+            advice = tr("Put {neutral} in those lanes with tl.where. With that, the result is right.")
         else:
-            results = op.parent.results if op.name == "scf.yield" and op.parent else op.results
-            users = {user: None for result in results for user in result.users}
-            reached += [user for user in users if user not in reached and user.name != "arith.select"]
-    return folds
+            advice = tr("Pass other={neutral}. With that, the result is right.")
+        yield tr(
+            "Padding took part in the result: the lanes that this load switches off still hold a value, 0 "
+            "unless you choose one.\n{quote}\n{advice}"
+        ).format(quote=load.quote(), advice=advice.format(neutral=neutral))
 
 
-def _not_a_number(outcome: Outcome) -> Iterator[str]:
-    if any(output.isnan().any() for output in outcome.outputs):
-        yield (
-            tr(
-                "A NaN comes from inf - inf, inf / inf, 0 / 0 or 0 * inf, often after tl.exp has overflowed; from a "
-                "NaN in an input; or from reading what torch.empty returned, which lab.check fills with NaN."
+def _fold(op: Op) -> str:
+    """The operation with which a reduction or a scan combines its lanes."""
+    return next(op.walk()).name if op.name in FOLDS else ""
+
+
+def _seen(found: Origin) -> Iterator[str]:
+    yield from never_written(found)
+    if found.slice:
+        yield from unwritten_load(found.slice)
+        yield from _padding_in_a_sum(found.slice)
+        yield from _narrow_sum(found.slice)
+        yield from _truncating_division(found.slice) if found.floor_matters else ()
+        yield from _not_finite(found.slice)
+
+
+def never_written(found: Origin) -> Iterator[str]:
+    if not found.writes and not found.is_target:
+        yield tr(
+            "{kernel} wrote nothing to {name}. Only tl.store and atomics such as tl.atomic_add change memory, "
+            "where their mask is true. `{name} = ...` and `{name} += ...` change only the pointer."
+        ).format(kernel=found.launch.name, name=found.buffer.name)
+
+
+def unwritten_load(found: Slice) -> Iterator[str]:
+    for event in (each for each in found.events if each.site and not each.writes):
+        if (lanes := event.lanes & event.active & hold_mark(np.asarray(event.results[0]))).any():
+            pointer = np.broadcast_to(event.pointers, lanes.shape)[lanes][0]
+            yield tr(
+                "This line loads {element} before anything is stored there. torch.empty gives it no value.\n"
+                "{quote}\nIf the kernel adds to it, allocate it with torch.zeros. If another line or launch should "
+                "store it first, check that one."
+            ).format(element=found.place(int(pointer)), quote=event.op.quote())
+
+
+def _padding_in_a_sum(found: Slice) -> Iterator[str]:
+    padded: dict[Event | None, np.ndarray] = {}
+    """The lanes that were computed from masked lanes alone, and from values that all lanes share."""
+    for event in found.events:
+        inherited = [padded[each] for each in event.sources if each in padded]
+        if event.site:
+            padded[event] = ~event.active
+        elif _fold(event.op).startswith("arith.add") and inherited and (source := event.sources[0]):
+            values = found.values(source, inherited[0] & source.lanes)
+            if event.op.name == "tt.reduce" and values.any():
+                yield tr(
+                    "Padding took part in the result: masked lanes go into this sum as {value}, and must be 0 "
+                    "there.\n{quote}\nSum tl.where(mask, values, 0) instead."
+                ).format(value=listing(values[values != 0][:1]), quote=event.op.quote())
+        elif inherited and event.op.name.startswith(("arith.", "math.")):
+            padded[event] = np.logical_and.reduce(
+                [np.broadcast_to(x, event.op.type.shape) for x in inherited]
             )
+
+
+def _narrow_sum(found: Slice) -> Iterator[str]:
+    for event in (each for each in found.events if _fold(each.op) == "arith.addi"):
+        terms, axis = found.with_sign(event.operands[0]), event.op.attributes["axis"]
+        if event.op.attributes.get("reverse"):
+            exact = np.flip(np.flip(terms, axis).cumsum(axis), axis)
+        else:
+            exact = terms.cumsum(axis) if event.op.name == "tt.scan" else terms.sum(axis)
+        if len(lost := (exact := np.asarray(exact)[event.lanes])[exact != found.values(event)]):
+            yield tr(
+                "This sum is kept in {dtype}, and {total:,} does not fit.\n{quote}\nConvert the tile with "
+                ".to(tl.{wider}) before the sum."
+            ).format(
+                dtype=terms.dtype.name,
+                total=int(lost[0]),
+                quote=event.op.quote(),
+                wider="int32" if terms.itemsize < 4 else "int64",
+            )
+
+
+def _truncating_division(found: Slice) -> Iterator[str]:
+    for event in found.events:
+        if operands := origin.truncated(event):
+            (a, b), is_quotient = (each.item() for each in operands), event.op.name == "arith.divsi"
+            right = a // b if is_quotient else a % b
+            yield tr(
+                "Triton's // and % round toward 0, and torch's round down. So {expression} is {yours:.7g} on this "
+                "line, and {right:.7g} in torch.\n{quote}\nFor torch's results with b > 0, use r = (a % b + b) % b, "
+                "and (a - r) // b."
+            ).format(
+                expression=f"{a:.10g} {'//' if is_quotient else '%'} {b:.10g}",
+                yours=right + 1 if is_quotient else right - b,
+                right=right,
+                quote=event.op.quote(),
+            )
+
+
+def _not_finite(found: Slice) -> Iterator[str]:
+    """The first overflow, or else the first NaN. An infinity that the kernel names or loads is meant."""
+    for event in found.events:
+        if event.site or not event.operands or not is_float(event.op.type.dtype):
+            continue
+        results, operands = found.values(event).astype(float), list(map(np.asarray, event.operands))
+        if np.isfinite(results).all() or any(np.shape(each) != event.op.type.shape for each in operands):
+            continue
+        given = np.array([each[event.lanes].astype(float) for each in operands])
+        is_nan = np.isnan(results) & ~np.isnan(given).any(0)
+        for lane in np.flatnonzero(is_nan | (np.isinf(results) & np.isfinite(given).all(0)))[:1]:
+            yield tr("This line makes {result} from {values}, in {dtype}.\n{quote}").format(
+                result=results[lane],
+                values=listed(f"{each:.4g}" for each in given[:, lane]),
+                dtype=event.op.type.dtype.name,
+                quote=event.op.quote(),
+            )
+            return
+
+
+def _not_a_number(wrong: Comparison) -> Iterator[str]:
+    if wrong.actual[wrong.wrong].isnan().any():
+        yield tr(
+            "A NaN comes from inf - inf, inf / inf, 0 / 0 or 0 * inf, often after tl.exp has overflowed; from a "
+            "NaN in an input; or from reading what torch.empty returned, which lab.check fills with NaN."
         )

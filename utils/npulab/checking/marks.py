@@ -35,6 +35,12 @@ def marked(tensor: torch.Tensor, second: bool = False) -> torch.Tensor:
     return tensor.view(_BITS[tensor.element_size()]) == _mark(tensor, second)
 
 
+def hold_mark(values: np.ndarray) -> np.ndarray:
+    """The same for lanes of the executor, and the first mark."""
+    like = torch.empty(0, dtype=_BITS[values.itemsize]) if values.dtype.kind in "iub" else torch.empty(0)
+    return values.view(f"i{values.itemsize}") == _mark(like, second=False)
+
+
 def fill_with_mark(tensor: torch.Tensor, second: bool = False) -> bool:
     """Returns whether it could."""
     plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_meta

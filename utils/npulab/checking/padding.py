@@ -69,7 +69,7 @@ def _is_unpadded(op: Op) -> bool:
 
 
 def _first_that_matters(launch: Launch, loads: Iterable[Op], observers: Sequence[Observer]) -> Op | None:
-    suspects = [load for load in loads if _may_escape(load)]
+    suspects = [load for load in loads if may_escape(load)]
     if not suspects or (baseline := _outcome(launch, observers)) is None:
         return None  # Where the kernel is at fault, the real run says why.
     for load in suspects:
@@ -79,7 +79,7 @@ def _first_that_matters(launch: Launch, loads: Iterable[Op], observers: Sequence
     return None
 
 
-def _may_escape(load: Op) -> bool:
+def may_escape(load: Op) -> bool:
     """False where the padding can only pass through elementwise operations, to stores with the load's mask."""
     mask, reached = load.operands[1:2], [load]
     for op in reached:

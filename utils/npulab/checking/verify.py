@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import torch
-
 from npulab.checking.attempt import Attempt, Outcome
-from npulab.checking.compare import Comparison, as_tensors, extent, is_all_nan
+from npulab.checking.compare import Comparison, as_tensors, is_all_nan
 from npulab.checking.findings import DIFFERS, REMARK, Finding
 from npulab.checking.gradients import WithBackward
-from npulab.checking.hints import dropped_advance, hint
+from npulab.checking.hints import explain
 from npulab.checking.inspection import Inspection
-from npulab.checking.marks import marked
 from npulab.checking.reference import Reference
+from npulab.checking.unwritten import require_written
 from npulab.errors import KernelError
 from npulab.language import capitalized, join, plural, tr
 from npulab.pytorch.tensors import tensors_in
@@ -65,7 +63,7 @@ def _judge_again(attempt: Attempt, reference: Reference, when: str) -> list[Find
 
 def _judge(attempt: Attempt, outcome: Outcome, reference: Reference) -> Verdict:
     inspection, comparisons = outcome.inspection, reference.compare(outcome)
-    _require_written(attempt, outcome, comparisons)
+    require_written(attempt, outcome, comparisons)
     if wrong := next((each for each in comparisons if each.wrong.any()), None):
         raise _mismatch(attempt, outcome, reference, wrong)
     of_values = list(_value_findings(outcome, reference, comparisons))
@@ -104,7 +102,7 @@ def _mismatch(attempt: Attempt, outcome: Outcome, reference: Reference, wrong: C
         return suspect.error
     causes = dict.fromkeys(text for call in inspection.calls for text in call.suspects)
     return KernelError(
-        "mismatch", join("\n", [wrong.explain(), hint(attempt, outcome, reference.is_right), *causes])
+        "mismatch", join("\n", [explain(attempt, outcome, wrong, reference.is_right), *causes])
     )
 
 
@@ -145,50 +143,3 @@ def _value_findings(
                 count,
             ),
         )
-
-
-def _require_written(attempt: Attempt, outcome: Outcome, comparisons: list[Comparison]) -> None:
-    suspects = [marked(output) for output in outcome.outputs]
-    if not any(suspect.any() for suspect in suspects):
-        return
-    second = attempt.again(second_mark=True).outputs
-    for comparison, suspect, output in zip(comparisons, suspects, second, strict=True):
-        unwritten = suspect & marked(output, second=True)
-        if unwritten.any():
-            message = tr(
-                "{count:,} of {total:,} elements of {result} were never stored{where}. They hold whatever "
-                "torch.empty left there, or were computed from such elements.\n{advice}"
-            ).format(
-                count=int(unwritten.sum()),
-                total=unwritten.numel(),
-                result=comparison.name,
-                where=tr(" ({extent})").format(extent=extent(unwritten)) if unwritten.dim() else "",
-                advice=_advice(outcome.inspection, unwritten),
-            )
-            raise KernelError("unwritten-output", message)
-
-
-def _advice(inspection: Inspection, unwritten: torch.Tensor) -> str:
-    of_languages = dict.fromkeys(call.language.unwritten_advice for call in inspection.calls)
-    if any(of_languages) and not inspection.launches:
-        return join("\n", of_languages)
-    if advance := next(dropped_advance(inspection), None):
-        return advance
-    grids = dict.fromkeys(
-        tr("{kernel} ran on a grid of {programs:,}.").format(kernel=x.name, programs=x.programs)
-        for x in inspection.launches
-    )
-    if unwritten.all():
-        advice = tr("Check that the kernel is launched with a grid of 1 or more, and stores to this tensor.")
-    elif inspection.races.stored_twice:
-        advice = tr(
-            "Several programs stored to the same elements. Each needs its own: offsets usually start at "
-            "tl.program_id(0) * BLOCK."
-        )
-    else:
-        advice = tr(
-            "If they are the tail, the grid or a loop stops short: triton.cdiv(n, BLOCK) rounds up, where "
-            "n // BLOCK rounds down, and a grid with fewer programs than blocks needs a loop in the kernel. "
-            "If not, check the store's offsets and mask."
-        )
-    return join("\n", [join(" ", [*grids, advice]), *of_languages])

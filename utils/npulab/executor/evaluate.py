@@ -152,7 +152,7 @@ class Program:
         self.values = [self, *[None] * self.code.module.slots]
         for parameter, argument in zip(self.code.entry.arguments, arguments, strict=True):
             self.values[parameter.slot] = argument
-        for step in self.code.common:
+        for _, step in self.code.common:
             step(self.values)
 
     def tick(self, op: Op) -> None:
@@ -310,7 +310,7 @@ class Code:
             if op.name in _PURE and op not in done and shared.issuperset(op.operands):
                 shared.update(op.results)
                 common.append(op)
-        self.common = [_step(op, rules) for op in common]
+        self.common = [(op, _step(op, rules)) for op in common]
         done.update(common)
         owners = [*module.functions.values(), *ops]
         blocks = [block for op in owners for region in op.regions for block in region]

@@ -148,7 +148,8 @@ class TimeToBeat:
     inputs: Callable[[], Sequence[Any]]
     advice: str
 
-    def missed(self, fn: Callable[..., Any], inputs: Sequence[Any]) -> str | None:
+    def judge(self, fn: Callable[..., Any], inputs: Sequence[Any]) -> tuple[bool, str]:
+        """Whether `fn` is fast enough, and its time in words."""
         from npulab.profiling import simulation
 
         # The limit holds for one compiler. A host's older one makes slower code from the same answer.
@@ -158,10 +159,14 @@ class TimeToBeat:
         result = simulation.run(fn, inputs, chip, compiler=versions.DEFAULT_COMPILER)
         if result.uncosted:
             message = tr("its time is not known: the timing model has no cost for {operations}")
-            return message.format(operations=join(tr(", "), result.uncosted))
+            return False, message.format(operations=join(tr(", "), result.uncosted))
+        time = tr("it takes {time} µs ({source}), and the time to beat is {limit:,g} µs").format(
+            time=f"{result.duration_us:,.{0 if result.duration_us >= 100 else 1}f}",
+            source=result.source,
+            limit=self.limit_us,
+        )
         if result.duration_us <= self.limit_us:
-            return None
-        return tr(
-            "it takes {result.duration_us:,.0f} µs ({result.source}), and the time to beat is {limit:,g} µs.\n"
-            "The bottleneck: {result.bottleneck}"
-        ).format(result=result, limit=self.limit_us)
+            return True, time
+        return False, tr("{time}.\nThe bottleneck: {bottleneck}").format(
+            time=time, bottleneck=result.bottleneck
+        )

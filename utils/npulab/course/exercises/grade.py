@@ -14,7 +14,9 @@ from npulab.checking.attempt import Attempt
 from npulab.checking.check import what_was_checked
 from npulab.checking.compare import Tolerance, as_tensors, compare, summary
 from npulab.checking.findings import STRICT, Policy
+from npulab.checking.gradients import with_backward
 from npulab.checking.marks import Marks
+from npulab.checking.patterns import patterns
 from npulab.checking.verify import verify
 from npulab.course import progress
 from npulab.course.exercises import catalog
@@ -83,6 +85,9 @@ def grade(task: Exercise, fn: Function, seed: int) -> Graded:
     if open_lines := placeholders(fn):
         advice = tr("Replace the ... on {lines}, and run the cell again.").format(lines=listed(open_lines))
         return Graded(task.id, "todo", tr("To do: {title}.").format(title=title), advice)
+    if task.backward:
+        fn, reference = with_backward(fn, task.reference)
+        task = replace(task, reference=reference)
     cases = _seeded(seed, lambda: list(task.cases()))
     for number, case in enumerate(cases, 1):
         attempt = _attempt(task, fn, case)
@@ -95,14 +100,15 @@ def grade(task: Exercise, fn: Function, seed: int) -> Graded:
         why = tr("The values are right. Its time cannot be judged here, because a GPU has another grid.")
         headline = tr("Not timed on {backend}: {title}.").format(backend=backend.name, title=title)
         return Graded(task.id, "todo", headline, join(" ", [why, elsewhere]))
+    budget = tr("within budget") if task.budgets else ""
     if task.timed:
         case = Case(tr("the timed run"), *_seeded(seed, task.timed.inputs))
         with _in_case(case) as failed:
-            _beat(task, task.timed, _attempt(task, fn, case))
+            budget = join(" · ", [_beat(task, task.timed, _attempt(task, fn, case)), budget])
         if failed:
             return _not_solved(task, tr("It passes the small cases, and fails the timed run."), failed[0])
     counted = tr("{count} cases on fresh data").format(count=len(cases) + bool(task.timed))
-    detail = join(" · ", [counted, tr("within budget") if task.budgets or task.timed else "", checked])
+    detail = join(" · ", [counted, budget, checked])
     return Graded(task.id, "solved", tr("✓ Solved: {title}.").format(title=title), detail)
 
 
@@ -157,16 +163,18 @@ def _pass(task: Exercise, case: Case, attempt: Attempt) -> str:
     return what_was_checked(inspection)
 
 
-def _beat(task: Exercise, target: TimeToBeat, attempt: Attempt) -> None:
-    """An answer could skip work at this size alone, so its values count too. The small cases had the other checks."""
-    if missed := target.missed(attempt.fn, attempt.inputs):
-        raise _over_budget(missed, target.advice)
+def _beat(task: Exercise, target: TimeToBeat, attempt: Attempt) -> str:
+    """Returns the time, in words. An answer could skip work at this size alone, so its values count too."""
+    is_in_time, time = target.judge(attempt.fn, attempt.inputs)
+    if not is_in_time:
+        raise _over_budget(time, target.advice)
     expected = as_tensors(_on_host(task.reference)(*attempt.inputs), tr("The reference"))
     with backends.active().observe(TimeLimit(_TIMED_SECONDS), alone=True), Marks(False).applied(attempt.fn):
         actual = as_tensors(attempt.call(attempt.fn, attempt.inputs), tr("Your function"))
     for comparison in compare(actual, expected, attempt.tolerance):
         if comparison.wrong.any():
-            raise KernelError("mismatch", comparison.explain())
+            raise KernelError("mismatch", join("\n", [comparison.explain(), *patterns(comparison)]))
+    return time
 
 
 def _over_budget(missed: str, advice: str) -> KernelError:

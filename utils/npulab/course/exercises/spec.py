@@ -38,3 +38,5 @@ class Exercise:
     """Whether the inputs stay on the host on every back end, as `pypto.function` needs them."""
     ascend_only: str | None = None
     """A feature that the answer needs and upstream Triton lacks."""
+    backward: bool = False
+    """As in `lab.check`: the answer's gradients count too. Its cases have inputs that require one."""

@@ -61,6 +61,7 @@ class Site:
 
     def places(self, program: Program, pointers: Any, mask: Any, values: Any = None) -> list[Place]:
         """Checks the lanes that `mask` leaves on, announces the accesses, and says where the lanes are."""
+        program.cache[Site] = self, pointers, mask  # For `slicing`.
         if mask is not None:
             if (active := np.count_nonzero(mask)) == mask.size:
                 mask = None

@@ -29,9 +29,19 @@ def module_of(launch: Launch) -> Module:
 _code = functools.lru_cache(maxsize=256)(Code)
 
 
-def execute(launch: Launch, observers: Sequence[Observer] = (), *, rehearsal: bool = False) -> Memory:
-    """Runs the launch. A rehearsal works on host copies of the tensors and prints nothing."""
-    code = _code(module_of(launch))
+def execute(
+    launch: Launch,
+    observers: Sequence[Observer] = (),
+    *,
+    rehearsal: bool = False,
+    code: Code | None = None,
+    last: int | None = None,
+) -> Memory:
+    """Runs the launch. A rehearsal works on host copies of the tensors and prints nothing.
+
+    The program `last` runs in no batch. Those after it run only if it waits for them.
+    """
+    code = code or _code(module_of(launch))
     memory = Memory(copied=rehearsal)
     program = Program(code, memory, observers, launch.grid)
     parameters = zip(code.entry.arguments, launch.arguments.items(), strict=True)
@@ -41,8 +51,11 @@ def execute(launch: Launch, observers: Sequence[Observer] = (), *, rehearsal: bo
             observer.start(launch, memory)
         if launch.programs > 1 and not code.batches and any(map(control.is_barrier, code.module.walk())):
             _run_between_barriers(program)
-        else:
+        elif last is None:
             program.run_programs(range(launch.programs))
+        else:
+            program.run_programs(range(last))
+            program.run_programs(range(last, last + 1))
     program.values.clear()  # Slot 0 makes a cycle, which would keep the tensors alive until the next collection.
     for observer in observers:
         observer.finish(launch, memory)
