@@ -302,7 +302,13 @@ MISTAKES = {
         ADD, {"x + y,": "tl.cast(x + y, tl.float64),"}, "compile", ("fp64", "tl.cast")
     ),
     "a typo in a helper": Mistake(
-        SCAN, {"tl.where(a > b, a, b)": "tl.where(a > b, a, c)"}, "compile", ("c is not defined",)
+        SCAN,
+        {"tl.where(a > b, a, b)": "tl.where(a > b, a, c)"},
+        "compile",
+        ("c is not defined", "line 4, in combine: "),
+    ),
+    "a combine function with no return": Mistake(
+        SCAN, {"return tl.where": "tl.where"}, "compile", ("combine returns nothing", "def combine(a, b)")
     ),
     "a static_assert": Mistake(
         ADD,
@@ -333,7 +339,7 @@ def test_the_mistake_is_explained(name):
         assert caught.value.kind == mistake.kind, caught.value
         for fact in mistake.says:
             assert fact in str(caught.value)
-    assert len(str(caught.value).splitlines()) <= 12
+    assert len(str(caught.value).splitlines()) <= 16
     assert [entry.name for entry in caught.traceback if "utils/npulab" in str(entry.path)] == ["check"]
 
 
@@ -439,6 +445,16 @@ RELU = torch.relu, FLOATS
         ("x *= n.to(tl.float32)", "when it is 1", "x *= tl.cast(n, tl.float32)", torch.clone, FLOATS),
         ("x += tl.zeros((8,), tl.float32)", "8", "x += tl.zeros((16,), tl.float32)", torch.clone, FLOATS),
         ("tl.store(out_ptr + i, x, x)", "!= 0", "tl.store(out_ptr + i, x, x != 0)", torch.clone, FLOATS > 0),
+        (
+            "y = x_ptr + i\n    x = x * y",
+            "`y` is a pointer",
+            "x = x * tl.load(x_ptr + i)",
+            torch.square,
+            FLOATS,
+        ),
+        ("x += sum(x)", "tl.sum(tile, axis=0)", "x += tl.sum(x, axis=0)", lambda x: x - 8, FLOATS),
+        ("x = x.clamp(0, 9)", "tl.clamp(", "x = tl.clamp(x, 0.0, 9.0)", *RELU),
+        ("x += x.argmax(0)", "tl.argmax(tile", "x += tl.argmax(x, axis=0)", lambda x: x + 15, FLOATS),
         ("x = x % 3", "round toward 0", "x = (x % 3 + 3) % 3", lambda x: x % 3, INTEGERS),
         ("x = x // 3", "round toward 0", "x = (x - (x % 3 + 3) % 3) // 3", lambda x: x // 3, INTEGERS),
         (
@@ -454,7 +470,7 @@ RELU = torch.relu, FLOATS
 def test_a_slip_gets_its_line_and_a_correction_that_passes(wrong, says, right, reference, x):
     with pytest.raises(lab.KernelError) as caught:
         lab.check(define(SLIP.replace("BODY", wrong))["fn"], reference, x)
-    assert wrong in str(caught.value) and says in str(caught.value)
+    assert all(line in str(caught.value) for line in [*wrong.split("\n    "), says])
     assert "AssertionError" not in str(caught.value) and "Impl" not in str(caught.value)
     assert lab.check(define(SLIP.replace("BODY", right))["fn"], reference, x).status == "passed"
 
@@ -477,6 +493,12 @@ def test_a_function_that_calls_itself_gets_its_line():
     helper = "@triton.jit\ndef more(x):\n    return more(x + 1)\n"
     with pytest.raises(lab.KernelError, match=r"cannot call itself.\n    line 3: return more"):
         lab.check(define(helper + SLIP.replace("BODY", "x = more(x)"))["fn"], torch.clone, FLOATS)
+
+
+def test_a_fault_in_a_helper_names_the_helper():
+    helper = "@triton.jit\ndef after(p):\n    return tl.load(p + 1)\n"
+    with pytest.raises(lab.KernelError, match="line 3, in after: return"):
+        lab.check(define(helper + SLIP.replace("BODY", "x = after(x_ptr + i)"))["fn"], torch.clone, FLOATS)
 
 
 def test_a_profile_refuses_a_huge_grid():

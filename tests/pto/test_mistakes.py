@@ -41,6 +41,24 @@ def compares_with_an_integer(x, out):
         out[:] = pypto.where(x > 0, x, 0.0)
 
 
+@mistake("compile", "if x > 0 else", "pypto.where(")
+def chooses_with_if_and_an_integer(x, out):
+    for _ in pypto.loop(1):
+        out[:] = x if x > 0 else 0.1 * x
+
+
+@mistake("compile", "if x > 0.0 else", "pypto.where(")
+def chooses_with_if(x, out):
+    for _ in pypto.loop(1):
+        out[:] = x * 1.0 if x > 0.0 else 0.1 * x
+
+
+@mistake("compile", "max(x, ", "pypto.maximum")
+def chooses_with_pythons_max(x, out):
+    for _ in pypto.loop(1):
+        out[:] = max(x, 0.1 * x)
+
+
 @mistake("out-of-bounds", "pypto.view", "Offsets count elements")
 def views_what_lies_past_the_end(x, out):
     rows, columns = x.shape
@@ -280,3 +298,26 @@ def test_a_launch_after_a_failed_function_does_not_run_the_one_before(x, out):
     refused(run, has_a_typo, x, out)
     launch = pypto.runtime._device_run_once_data_from_host
     assert refused(launch, pypto.from_torch(x), pypto.from_torch(out)).kind == "no-kernel"
+
+
+def test_where_chooses_and_an_if_may_still_ask_whether_there_is_a_tensor():
+    def leaky(x, out):
+        for _ in pypto.loop(1):
+            small = 0.1 * x
+            out[:] = pypto.where(x > 0.0, x, small if small else x)
+
+    x = torch.randn(8, 16)
+    torch.testing.assert_close(run(leaky, x, torch.empty_like(x)), torch.nn.functional.leaky_relu(x, 0.1))
+
+
+MATRIX = pypto.Tensor([8, 16], pypto.DT_FP32)
+
+
+def test_an_annotation_that_two_parameters_share_is_the_cause():
+    @pypto.frontend.jit
+    def double(x: MATRIX, out: MATRIX):
+        pypto.set_vec_tile_shapes(8, 16)
+        out[:] = x * 2.0
+
+    with pytest.raises(KernelError, match=r"(?s)same object as their annotation.*out\[:\] = x"):
+        double(torch.ones(8, 16), torch.empty(8, 16))

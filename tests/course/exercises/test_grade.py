@@ -1,5 +1,7 @@
 """The judge of exercises, on an exercise made for the test."""
 
+import re
+
 import pytest
 import torch
 
@@ -91,7 +93,9 @@ def test_a_timed_exercise_checks_the_values_of_the_run_that_it_times():
     def timed(n, limit_us=100):
         return graded(timed=budgets.TimeToBeat(limit_us, lambda: [torch.randn(n)], "Hurry."))
 
-    assert timed(8).status == "solved"
+    solved = timed(8)
+    assert solved.status == "solved"
+    assert re.search(r"it takes [\d.]+ µs \(simulated.*the time to beat is 100 µs", solved.detail)
     assert timed(8, limit_us=0.01).error.kind == "budget"
     error = timed(100).error  # The answer stops after eight elements.
     assert error.kind == "mismatch" and "the timed run" in str(error) and "92 of 100" in str(error)

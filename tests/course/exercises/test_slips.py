@@ -66,7 +66,7 @@ def after_the_lesson(number):
 def test_a_slip_is_explained(id, kind, code, line):
     said = str(grade_cell(id, code, after_the_lesson(HOMES[id])).error)
     assert not re.search(INTERNAL, said), said
-    quoted = [int(number) for number in re.findall(r"(?m)^    line (\d+): ", said)]
+    quoted = [int(number) for number in re.findall(r"(?m)^    line (\d+)[:,] ", said)]
     assert quoted, said
     if kind == "load-forgotten":  # The mistake shows where the pointer is first used as a value.
         assert "tl.load" in said.splitlines()[-1], said

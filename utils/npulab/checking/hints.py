@@ -98,7 +98,7 @@ def _strides(attempt: Attempt, cured: Callable[..., bool]) -> Iterator[str]:
 
 def _other_padding(inspection: Inspection, found: Origin | None, cured: Callable[..., bool]) -> Iterator[str]:
     loads = [load for load in inspection.padded_loads if may_escape(load)]
-    if found and found.slice and len(inspection.launches) == 1:
+    if found and found.slice and len(inspection.launches) == len(found.writes) == 1:
         used = {each.op for each in found.slice.events if each.site and (each.lanes & ~each.active).any()}
         loads = [load for load in loads if load in used]
     for load in loads[:_LOADS_TRIED]:
@@ -137,7 +137,7 @@ def _seen(found: Origin) -> Iterator[str]:
 
 
 def never_written(found: Origin) -> Iterator[str]:
-    if not found.writes and not found.is_target:
+    if not found.tensor_writes:
         yield tr(
             "{kernel} wrote nothing to {name}. Only tl.store and atomics such as tl.atomic_add change memory, "
             "where their mask is true. `{name} = ...` and `{name} += ...` change only the pointer."

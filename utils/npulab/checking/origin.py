@@ -1,6 +1,5 @@
 """Where one element of a result came from. It calls the function twice more, so only a failed check asks."""
 
-import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from npulab.executor.evaluate import program_name
 from npulab.executor.memory import Buffer, Memory
 from npulab.executor.observer import Access, Observer
 from npulab.executor.ttir.slicing import MOVES, Event, Slice, TooLong, slice_of
-from npulab.language import capitalized, join, plural, tr
+from npulab.language import capitalized, join, listed, plural, tr
 from npulab.launch import Launch
 from npulab.pytorch.tensors import storage_key, tensors_in
 from npulab.usercode.location import Location
@@ -34,10 +33,12 @@ class Origin:
     launch: Launch
     buffer: Buffer
     offset: int
+    tensor_writes: list[Access]
+    """All that the launch wrote to the tensor."""
     writes: list[Access]
-    """Those of the launch that reached the element. With none, the launch is the last that got its tensor."""
-    is_target: bool
-    """Whether the launch wrote to any element of the tensor."""
+    """Those that reached the element, each of one program."""
+    is_one_program: bool = False
+    """Whether the program that stored it stored all of the elements in question, while others stored the rest."""
     before: str = ""
     """The element's value before the launch."""
     slice: Slice | None = None
@@ -50,9 +51,20 @@ class Origin:
 
     @property
     def write(self) -> Access:
-        """The last store, or the first of the atomics."""
-        atomics = (each for each in self.writes if each.kind == self.writes[-1].kind == "atomic")
-        return next(atomics, self.writes[-1])
+        """The last store, or the last atomic that changed the element."""
+        held = [self._found_by(each) for each in self.writes] + [self.held().tobytes()]
+        changes = (each for n, each in enumerate(self.writes) if held[n] != held[n + 1])
+        return [self.writes[0], *changes][-1]
+
+    def _found_by(self, write: Access) -> bytes | None:
+        return None if write.values is None else write.values[write.offsets == self.offset][0].tobytes()
+
+    def held(self) -> np.ndarray:
+        """The element's bytes."""
+        return self.buffer.bytes[self.offset * self.buffer.itemsize :][: self.buffer.itemsize].copy()
+
+    def stores(self) -> Iterator[Access]:
+        return (one for each in self.tensor_writes if each.kind == "store" for one in each.by_program())
 
 
 class _Writes(Observer):
@@ -68,21 +80,27 @@ class _Writes(Observer):
 
     def access(self, access: Access) -> None:
         if access.kind != "load":
-            self._writes.append(replace(access, values=None))
+            # An atomic keeps what it found, which tells if the one before it changed anything.
+            memory = access.buffer.view(np.dtype(f"V{access.buffer.itemsize}"))
+            found = memory[access.index].copy() if access.kind == "atomic" else None
+            self._writes.append(replace(access, values=found))
 
     batch = access
 
     def last_at(self, storage: int, address: int) -> tuple[int, Origin] | None:
         """The last launch that wrote there, or else the last that could have, after its number."""
-        found = None
+        found, best = None, (False, False)
         for number, (launch, memory, writes) in enumerate(self.launches):
             for buffer in (each for each in memory.buffers if each.storage == storage):
                 if 0 <= (offset := (address - buffer.address) // buffer.itemsize) < buffer.extent:
                     own = [each for each in writes if each.buffer is buffer]
                     near = (each for each in own if _reaches(each, offset))
                     hits = [one for each in near for one in each.by_program() if _reaches(one, offset)]
-                    if not found or (bool(hits), bool(own)) >= (bool(found[1].writes), found[1].is_target):
-                        found = number, Origin(launch, buffer, offset, hits, bool(own))
+                    if (bool(hits), bool(own)) >= best:
+                        found, best = (
+                            (number, Origin(launch, buffer, offset, own, hits)),
+                            (bool(hits), bool(own)),
+                        )
         return found
 
 
@@ -105,7 +123,7 @@ class _Slicer(Observer):
         buffer = next((each for each in memory.buffers if each.base == origin.buffer.base), None)
         if not buffer or buffer.extent != origin.buffer.extent:  # The function does not repeat itself.
             return
-        held = buffer.bytes[origin.offset * buffer.itemsize :][: buffer.itemsize].copy()
+        held = replace(origin, buffer=buffer).held()
         origin.before = f"{torch.from_numpy(held).view(buffer.tensor.dtype).item():.7g}"
         where = launch, origin.write.program, buffer, origin.offset
         origin.slice = found = slice_of(*where)
@@ -142,14 +160,23 @@ def find(attempt: Attempt, outcome: Outcome, comparison: Comparison, among: torc
     result = returned[comparison.position] if comparison.position < len(returned) else None
     if result is None or result.shape != comparison.actual.shape:
         return None
-    index = map(int, np.unravel_index(among.numpy().argmax(), among.shape))
-    offset = sum(map(math.prod, zip(index, result.stride(), strict=True)))
-    found = writes.last_at(storage_key(result), result.data_ptr() + offset * result.element_size())
+    offsets = among.nonzero().numpy() @ np.array(result.stride(), np.int64)
+    found = writes.last_at(storage_key(result), result.data_ptr() + int(offsets[0]) * result.element_size())
     if found and found[1].writes:
+        found[1].is_one_program = _is_one_program(found[1], offsets - offsets[0] + found[1].offset)
         # Without the slice, we still know the program and its store.
         with suppress(KernelError, TooLong):
             attempt.again(observers=[_Slicer(*found)])
     return found and found[1]
+
+
+def _is_one_program(origin: Origin, offsets: np.ndarray) -> bool:
+    own = np.zeros(origin.buffer.extent, bool)
+    program, others = origin.write.program, False
+    for store in origin.stores():
+        own[store.index] = store.program == program
+        others |= store.program != program
+    return others and len(offsets) > 1 and bool(origin.buffer.holds(offsets).all() and own[offsets].all())
 
 
 def describe(origin: Origin) -> str:
@@ -160,6 +187,8 @@ def describe(origin: Origin) -> str:
     program = program_name(origin.write.program, origin.launch.grid)
     if origin.write.kind == "store":
         heading = tr("{program} of {kernel} stored {element}:").format(program=capitalized(program), **facts)
+        if origin.is_one_program:
+            heading = tr("Only one program's elements are wrong.") + " " + heading
     else:
         heading = plural(
             "{element} was {before} before the launch of {kernel}, and {program} updated it:",
@@ -199,8 +228,11 @@ def _note(found: Slice, events: list[Event]) -> str:
         notes.append(verb.format(values=listing(found.written)))
     elif not last.site and not last.op.type.pointee:
         is_cast_load = len(last.sources) == 1 and last.op.name.startswith("arith.ext") and notes
-        values = np.concatenate([found.values(each) for each in events if each.op is last.op])
-        notes += [] if is_cast_load else [tr("gives {values}").format(values=listing(values))]
+        runs = [each for each in events if each.op is last.op]
+        results = (
+            np.concatenate([found.values(x, result=n) for x in runs]) for n in range(len(last.results))
+        )
+        notes += [] if is_cast_load else [tr("gives {values}").format(values=listed(map(listing, results)))]
     return join(tr("; "), notes)
 
 

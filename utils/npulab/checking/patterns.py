@@ -37,14 +37,17 @@ def _of_values(comparison: Comparison) -> Iterator[str]:
     if fits(yours / factor, right):
         yield tr("Every wrong value is {factor:.4g} times torch's.").format(factor=factor)
     if fits(yours, right + offset):
-        yield tr("Every wrong value is torch's plus {offset:.4g}.").format(offset=offset)
+        yield tr("Every wrong value is off by the same amount: {offset:+.4g}.").format(offset=offset)
     if wrong.dim() > 1 and wrong.shape[-1] == wrong.shape[-2] and fits(yours, expected.mT[wrong].double()):
         yield tr("Your result is the transpose of torch's.")
     where = wrong.nonzero()
-    middle = where[len(where) // 2].tolist()
+    central = int(
+        (where - where.double().mean(0)).abs().sum(1).argmin()
+    )  # At an edge, any value may come in.
+    middle = where[central].tolist()
     for axis, size in enumerate(wrong.shape):
         line = expected[(*middle[:axis], slice(None), *middle[axis + 1 :])].double()
-        equal = (line - yours[len(where) // 2]).abs() <= comparison.allowed(line)
+        equal = (line - yours[central]).abs() <= comparison.allowed(line)
         for shift in sorted((equal.nonzero()[:, 0] - middle[axis]).tolist(), key=abs)[:_SHIFTS_TRIED]:
             inside = (where[:, axis] + shift >= 0) & (where[:, axis] + shift < size)
             shifted = expected.roll(-shift, axis)[wrong].double()[inside]
@@ -63,9 +66,9 @@ def _of_places(wrong: torch.Tensor) -> Iterator[str]:
         if start < _SHORTEST_START or rest.sum() < 0.9 * rest.numel():
             continue
         if size - start < start:
-            text = tr("Only the tail is wrong: {rest}, after {start:,} that are right. Check the last block.")
+            text = tr("Only the tail is wrong: {rest}, after {start:,} that are right.")
         else:
-            text = tr("The first {start:,} are right, and {rest} is wrong. Check the step to the next block.")
+            text = tr("The first {start:,} are right, and {rest} is wrong.")
         yield text.format(start=start, rest=_index(wrong.dim(), axis, f"{start}:"))
 
 

@@ -65,12 +65,8 @@ class _History:
 class Collisions(Observer):
     """The base of the observers that `record` a launch's accesses, to learn which of them collide."""
 
-    stored_twice = False
-    """Whether two programs of the last launch stored to one element, even the same value."""
-
     def start(self, launch: Launch, memory: Memory) -> None:
         self.grid, self.programs, self.memory = launch.grid, launch.programs, memory
-        self.stored_twice = False
         self._histories: dict[Buffer, tuple[_History, int]] = {}
 
     def barrier(self) -> None:
@@ -102,7 +98,6 @@ class Collisions(Observer):
             low, end, collision = int(index.min()), int(index.max()) + 1, _among_lanes(access)
         for rival in _RIVALS[kind]:
             if low < history.end.get(rival, 0) and history.ranks(rival)[index].max() > rank:
-                self.stored_twice |= kind == rival == "store"
                 ranks, storers = (history.ranks(k)[index].reshape(-1, width).max(1) for k in (rival, "store"))
                 collision = collision or self._with_earlier(access, rival, ranks, storers)
         if isinstance(index, slice):

@@ -1,5 +1,6 @@
 """Finds the elements of a result that no kernel stored, and says why."""
 
+import numpy as np
 import torch
 
 from npulab.checking import origin
@@ -10,6 +11,7 @@ from npulab.checking.inspection import Inspection
 from npulab.checking.marks import marked
 from npulab.errors import KernelError
 from npulab.language import join, tr
+from npulab.mlir.ir import Op
 
 
 def require_written(attempt: Attempt, outcome: Outcome, comparisons: list[Comparison]) -> None:
@@ -53,11 +55,8 @@ def _advice(inspection: Inspection, unwritten: torch.Tensor, found: origin.Origi
     )
     if unwritten.all():
         advice = tr("Check that a kernel is launched, and stores to this tensor.")
-    elif inspection.races.stored_twice:
-        advice = tr(
-            "Several programs stored to the same elements. Each needs its own: offsets usually start at "
-            "tl.program_id(0) * BLOCK."
-        )
+    elif found and (repeated := _stored_again(found)):
+        advice = repeated
     elif unwritten.ravel()[-1]:
         advice = tr(
             "The last elements are missing, so the grid, a loop or a mask may stop short. triton.cdiv(n, BLOCK) "
@@ -67,3 +66,23 @@ def _advice(inspection: Inspection, unwritten: torch.Tensor, found: origin.Origi
     else:
         advice = tr("The last element is stored, and these are left out. Check the store's offsets and mask.")
     return join("\n", [join(" ", [*grids, advice]), *of_languages])
+
+
+def _stored_again(found: origin.Origin) -> str:
+    """Advice, if one store reached an element twice."""
+    programs: dict[Op, np.ndarray] = {}
+    for store in found.stores():
+        if store.op not in programs:
+            programs[store.op] = np.full(found.buffer.extent, -1, np.int32)
+        if (earlier := programs[store.op][store.index].max()) == store.program:
+            return tr(
+                "This store reaches the same elements in each iteration.\n{quote}\nIts offsets, or its block "
+                "pointer, must move on with the loop."
+            ).format(quote=store.op.quote())
+        if earlier >= 0:
+            return tr(
+                "Several programs stored to the same elements.\n{quote}\nEach needs its own: offsets usually start "
+                "at tl.program_id(0) * BLOCK."
+            ).format(quote=store.op.quote())
+        programs[store.op][store.index] = store.program
+    return ""

@@ -84,8 +84,10 @@ class Op:
 
     def quote(self) -> str:
         """The learner's line that this operation came from, or the nearest one around it."""
-        location = next((op.location for op in (self, *self.ancestors()) if op.location), None)
-        return location.quote() if location else tr("    (the compiler kept no line for this operation)")
+        lines = [op.location for op in (self, *self.ancestors()) if op.location]
+        return (
+            lines[0].quote(lines[-1]) if lines else tr("    (the compiler kept no line for this operation)")
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from pathlib import Path
 from npulab.errors import KernelError
 from npulab.language import join, listed, tr
 from npulab.pto import child, lines, operands, private
-from npulab.pto.recording import Recording, Tile
+from npulab.pto.recording import TENSOR_AS_CONDITION, USE_WHERE, Recording, Tile
 from npulab.usercode.location import Location, is_library
 
 _ADVICE = {
@@ -69,9 +69,27 @@ def while_recording(
     if wrong_kind := operands.explain(cause, line):
         return wrong_kind
     text = _plain(str(cause))
+    # With an integer, the comparison fails before Python can take it for a condition.
+    if re.search("Compare does not take|condition must be .* got Tensor", text) and re.search(
+        r"\b(if|elif|while) ", line.text
+    ):
+        return KernelError("compile", join("\n", [TENSOR_AS_CONDITION, line.quote(), USE_WHERE]))
+    if (
+        recording
+        and recording.has_twins
+        and "is not defined" in text
+        and any(map(private.is_parser_error, chain))
+    ):
+        return KernelError(
+            "compile",
+            tr(
+                "Two parameters have the same object as their annotation, and PyPTO keeps only the last of them: "
+                "{reason}.\n{quote}\nWrite `pypto.Tensor(shape, dtype)` out for each parameter."
+            ).format(reason=text.removeprefix("NameError: "), quote=line.quote()),
+        )
     if not private.is_parser_error(cause) and type(cause) is not RuntimeError:
         text = f"{type(cause).__name__}: {text}"
-    return _refusal(text, line, recording)
+    return _refusal(text, line, recording, kernel=fallback)
 
 
 def failure(text: str, log: list[str], kernel: Location, recording: Recording) -> KernelError:
@@ -117,14 +135,16 @@ def _plain(text: str) -> str:
     return " ".join(text.split())[:400] or tr("it gave no reason")
 
 
-def _refusal(text: str, line: Location, recording: Recording | None) -> KernelError:
+def _refusal(
+    text: str, line: Location, recording: Recording | None, kernel: Location | None = None
+) -> KernelError:
     # PyPTO finds these only at the end of the loop.
     for sign, clash in _CLASHES.items():
         if recording and sign in text:
             line = recording.assembled_over.get(clash, line)
     problem = tr("PyPTO could not compile the kernel: {reason}").format(reason=text)
     advice = (advice for sign, advice in _ADVICE.items() if sign in text)
-    return KernelError("compile", join("\n", [problem, line.quote(), *advice]))
+    return KernelError("compile", join("\n", [problem, line.quote(kernel), *advice]))
 
 
 def _overflow(needed: int, memory: str, available: int, kernel: Location, tiles: list[Tile]) -> KernelError:

@@ -16,7 +16,7 @@ import pypto
 import torch
 
 from npulab.errors import KernelError
-from npulab.language import tr
+from npulab.language import join, tr
 from npulab.pto import counters, hooks, lines, private
 from npulab.pto.private import Tensor
 from npulab.usercode.location import Location
@@ -24,6 +24,13 @@ from npulab.usercode.location import Location
 _clock = itertools.count(1)
 _LARGEST_SIZE = 2**31 - 1
 """PyPTO keeps a tile's sizes in 32 bits, and silently drops the higher ones."""
+TENSOR_AS_CONDITION = tr(
+    "This line needs one truth value, and gets a whole tensor of them. Python would take it as true, whatever it holds."
+)
+USE_WHERE = tr(
+    "To choose element by element, write `pypto.where(x > 0.0, a, b)` in place of `if`, and `pypto.maximum` or "
+    "`pypto.minimum` in place of `max` or `min`."
+)
 
 
 @dataclass
@@ -67,11 +74,14 @@ class Recording:
     """The shape and dtype of each tensor that is no argument and is filled piece by piece, and its first write."""
     spares: list[Tensor] = field(default_factory=list)
     """Extra arguments, which take the places of those tensors in turn."""
+    has_twins: bool = False
+    """Whether two arguments have one name, as they get from a shared annotation."""
     _body: int = 0
     _open: list[int | None] = field(default_factory=list)
     """For each open loop, when its body began; None if it runs only once."""
 
     def declare(self, arguments: Sequence[Tensor]) -> None:
+        self.has_twins = len({each.name for each in arguments}) < len(arguments)
         for position, tensor in enumerate(arguments):
             tensor.npulab_life = _Life(_kind(tensor), argument=position)
 
@@ -124,6 +134,14 @@ class Recording:
                     "write `a[:] = pypto.clone(b)`."
                 ).format(quote=lines.current().quote()),
             )
+
+    def testing(self, tensor: Tensor) -> bool:
+        """Python asks whether a tensor is true. `if bias:` may well ask that, to see if there is one."""
+        if tensor.dtype == pypto.DT_BOOL and _life(tensor).made and _life(tensor).argument is None:
+            raise KernelError(
+                "compile", join("\n", [TENSOR_AS_CONDITION, lines.current().quote(), USE_WHERE])
+            )
+        return True
 
     def tiled(self, unit: str, shape: Sequence[Any]) -> None:
         _require_sizes(unit, shape)
@@ -249,6 +267,7 @@ def watch(current: Callable[[], Recording]) -> None:
     def cube(*args: Any, **kwargs: Any) -> None:
         current().tiled("cube", [*args, *kwargs.values()][:3])
 
+    pypto.Tensor.__bool__ = lambda tensor: current().testing(tensor)
     hooks.wrap("from_base", from_base, pypto.Tensor)
     hooks.wrap("reshape", reshape, pypto)
     hooks.wrap("assemble", assemble, pypto)

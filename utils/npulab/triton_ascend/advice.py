@@ -1,12 +1,16 @@
 """Advice for beginners' mistakes, where Triton's own message does not say what to change."""
 
+import inspect
 import re
 
 from npulab.language import join, tr
 
+POINTER_AS_VALUE = (
+    r"(operands of type .*|value element type.|but got |cannot cast )pointer<|add pointers|'pointer_type'"
+)
 _SAYS_NOTHING = (
     r"forget to add @triton.jit|AssertionError\(\)|incompatible function arguments"
-    r"|pointer<|'pointer_type'|<built-in"
+    r"|pointer<|'pointer_type'|<built-in|object has no attribute '(id|__name__)'"
 )
 """With advice at hand, such a reason is left out."""
 
@@ -23,7 +27,16 @@ _MISTAKES = (
         tr("A kernel cannot call torch or NumPy. Use Triton's own functions, such as tl.maximum and tl.exp."),
     ),
     (
-        r"(operands of type .*|value element type.|but got |cannot cast )pointer<|add pointers|'pointer_type'",
+        rf"{POINTER_AS_VALUE}|'Subscript' object",
+        r": (\w+_ptr\w*)(\[.*\])? (?:[+-]=|= \1 [+-]) |tl\.store\((\w+), \3 [+-] ",
+        tr(
+            "Adding to a pointer moves it, by a whole number of elements, and changes no memory. To add to the "
+            "value that it points at, write tl.atomic_add(pointer, value). That is also safe when several programs "
+            "add to one element."
+        ),
+    ),
+    (
+        POINTER_AS_VALUE,
         r"",
         tr("This is a pointer, and not the values at it. Load them first: tl.load(pointer + offsets)."),
     ),
@@ -55,14 +68,14 @@ _MISTAKES = (
         tr("The Ascend 910B and 910C have no fp8. Use int8 with a scale, as in lesson 17, or float16."),
     ),
     (
-        r"forget to add @triton.jit|unsupported tensor index|__setitem__|AssertionError\(\)",
+        r"forget to add @triton.jit|unsupported tensor index|__setitem__|AssertionError\(\)|'Subscript' object",
         r"_ptr\w*\[",
         tr(
             "A pointer cannot be indexed. Use tl.load(pointer + offsets) and tl.store(pointer + offsets, values)."
         ),
     ),
     (
-        r"AssertionError\(\)",
+        r"AssertionError\(\)|'Subscript' object",
         r"\][ *+/-]*=[^=]",
         tr("A tile cannot be changed in place. Make a new one: tile = tl.where(condition, value, tile)."),
     ),
@@ -97,6 +110,33 @@ _MISTAKES = (
             "lanes past the end."
         ),
     ),
+    (
+        r"unexpected keyword argument '(dim|keepdim)'",
+        r"",
+        tr("Triton writes axis= for dim=, and keep_dims= for keepdim=."),
+    ),
+    (
+        r"multiple comparison|chained boolean",
+        r"",
+        tr("Join comparisons with &, each in brackets: (a < x) & (x < b)."),
+    ),
+    (r"'MatMult'", r"", tr("A tile has no `@`. Write tl.dot(a, b).")),
+    (
+        r"missing 1 required positional argument: 'y'",
+        r"(?<!\.)\b(min|max)\(",
+        tr(
+            "Python's min and max compare two values. To reduce a tile, write tl.min(tile, axis=0) or "
+            "tl.max(tile, axis=0)."
+        ),
+    ),
+    (
+        r"Cannot access global variable",
+        r"",
+        tr(
+            "This line uses a name from outside the kernel. Pass a number as an argument, or define it as "
+            "NAME = tl.constexpr(value). A function that a kernel calls needs @triton.jit too."
+        ),
+    ),
     (r"__r?pow__", r"", tr("A tile has no `**`. Write x * x, or use tl.sqrt or tl.exp.")),
     (
         r"permute dims must have the same length",
@@ -126,13 +166,68 @@ _MISTAKES = (
     ),
 )
 
+# Triton's way to write what Python and torch call by these names. Any other that it has is `tl.` and the same name.
+_SPELLINGS = {
+    "mean": "tl.sum(tile, axis=0) / n",
+    "float": "tile.to(tl.float32)",
+    "half": "tile.to(tl.float16)",
+    "int": "tile.to(tl.int32)",
+    "long": "tile.to(tl.int64)",
+    "relu": "tl.maximum(tile, 0.0)",
+    "clamp": "tl.clamp(tile, low, high), tl.maximum(tile, low), tl.minimum(tile, high)",
+    "clamp_min": "tl.maximum(tile, low)",
+    "clamp_max": "tl.minimum(tile, high)",
+    "where": "tl.where(condition, a, b)",
+    "amax": "tl.max(tile, axis=0)",
+    "amin": "tl.min(tile, axis=0)",
+    "round": "tl.math.rint(tile)",
+    "square": "tile * tile",
+    "pow": "tile * tile",
+    "unsqueeze": "tile[:, None], tile[None, :]",
+    "t": "tl.trans(tile)",
+    "transpose": "tl.trans(tile)",
+    "size": "tile.shape[0]",
+    "len": "tile.shape[0]",
+}
+_NO_SUCH_FUNCTION = (
+    r"is not defined|'tensor' object has no attribute|Cannot call @triton.jit'd outside"
+    r"|not 'tensor'|'tensor' has no len"
+)
+
+
+def _in_tritons_words(reason: str, code: str) -> str:
+    """For a function of Python's, or a method of a torch tensor, that was used on a tile."""
+    import triton.language as tl
+
+    if not re.search(_NO_SUCH_FUNCTION, reason):
+        return ""
+    for name in re.findall(r"(?<!\btl\.)\b(\w+)\(", code):
+        function = getattr(tl, name, None)
+        # Triton-Ascend 3.2 gives a tile these methods, and then cannot call them.
+        is_broken_method = "outside" in reason and hasattr(function, "arg_names")
+        if not (is_broken_method or re.search(rf"\b{name}(\(\)|'| is not defined)", reason)):
+            continue
+        if name in _SPELLINGS:
+            spelling = _SPELLINGS[name]
+        elif callable(function):
+            has_axis = "axis" in inspect.signature(getattr(function, "fn", function)).parameters
+            spelling = f"tl.{name}(tile{', axis=0' * has_axis})"
+        else:
+            continue
+        return tr("`{name}` does not work on a tile in this form. Write: {spelling}").format(
+            name=name, spelling=spelling
+        )
+    return ""
+
 
 def with_advice(reason: str, quoted: str) -> str:
     """The quoted line, Triton's reason, and our advice if we have any."""
     types = re.match(r"(?:\w*(?:Error|Exception)\w*(?:: |\(\)$))+", reason)
     said = reason[types.end() :] if types else reason
+    said = said.partition(" Triton kernels can only access global")[0]
+    code = quoted.rpartition("\n")[2].replace("tl.math.", "tl.")
     for says, holds, advice in _MISTAKES:
-        if re.search(says, reason) and re.search(holds, quoted.replace("tl.math.", "tl.")):
+        if re.search(says, reason) and re.search(holds, code):
             misleading = re.search(_SAYS_NOTHING, reason)
             return join("\n", [quoted, "" if misleading else said, advice])
-    return join("\n", [quoted, said])
+    return join("\n", [quoted, _in_tritons_words(reason, code) or said])

@@ -7,14 +7,16 @@ from typing import Any
 
 from npulab.errors import Explained, KernelError, Kind, SetupError
 from npulab.language import join, tr
+from npulab.triton_ascend import causes
 from npulab.triton_ascend.advice import with_advice
-from npulab.triton_ascend.patches import failed_call
+from npulab.triton_ascend.patches import Call, failed_call
 from npulab.triton_ascend.transport import definition_line
 from npulab.triton_ascend.worker import TILE_AS_CONDITION
 from npulab.usercode.introspection import reachable
 from npulab.usercode.location import Location, is_library, quote_caller
 
 MAX_PROGRAMS = 65_535
+_FRAMES_SHOWN = 3
 
 
 def explained(error: Exception) -> KernelError:
@@ -26,7 +28,7 @@ def explained(error: Exception) -> KernelError:
     if "grid should be less than" in str(error):
         return grid_limit(call.grid_size(), quote_caller(error))
     if hasattr(error, "node"):
-        return _front_end(error, call.kernel)
+        return _front_end(error, call)
     if is_refusal(error):
         return _back_end(str(error), call.kernel)
     if isinstance(error, AttributeError) and (message := _unknown_name(error, call.kernel)):
@@ -116,32 +118,39 @@ def _unknown_name(error: AttributeError, kernel: Any) -> str | None:
             modules = {"tl.math": tl.math, "tl": tl} | ({use[1]: error.obj} if error.obj else {})
             known = {each: prefix for prefix, module in modules.items() for each in dir(module)}
             near = [f"{known[each]}.{each}" for each in difflib.get_close_matches(name, known)]
-            quoted = _line_in(function, source.count("\n", 0, use.end()) + 1).quote()
+            quoted = _line_in(function, source.count("\n", 0, use.end()) + 1).quote(_line_in(kernel, 1))
             advice = tr("The nearest names: {names}.").format(names=", ".join(near)) if near else ""
             return join("\n", [tr("{name} does not exist.").format(name=f"{use[1]}.{name}"), quoted, advice])
     return None
 
 
-def _front_end(error: BaseException, kernel: Any) -> KernelError:
-    functions = _functions(kernel)
-    quoted, reason = _line_in(kernel, 1).quote(), ""
+def _front_end(error: BaseException, call: Call) -> KernelError:
+    functions, kernel = _functions(call.kernel), _line_in(call.kernel, 1)
+    frames, reason = [], ""
     cause: Any = error
     while cause:  # From the kernel inwards, through its helpers, to the real cause.
         if not hasattr(cause, "node"):
             reason = f"{type(cause).__name__}: {cause}"
         elif cause.src in functions and hasattr(cause.node, "lineno"):
-            quoted = _line_in(functions[cause.src], cause.node.lineno).quote()
+            frames.append(causes.Frame(cause.src, _line_in(functions[cause.src], 1), cause.node.lineno))
         if type(cause).__name__ == "CompileTimeAssertionFailure":
             reason = tr("A static_assert failed.") + f" {cause.error_message}".rstrip()
         else:
             reason = getattr(cause, "error_message", None) or reason
             reason = re.sub(r"(?s)^(\w+)\((['\"])(.*)\2\)$", r"\1: \3", reason).replace("\\n", " ").rstrip()
         cause = cause.__cause__
+    quoted = (
+        join("\n", dict.fromkeys(each.quote(kernel) for each in frames[-_FRAMES_SHOWN:])) or kernel.quote()
+    )
     if reason == TILE_AS_CONDITION:  # The worker sends it as a plain string.
         reason = tr("The condition is a tile.")
     if "exceeds triton maximum tensor numel" in reason or "TRITON_MAX_TENSOR_NUMEL" in reason:
         advice = tr("A tile may have 1,048,576 elements at most, and Ascend's buffer holds far fewer.")
         return _error("ub-overflow", tr("This tile is too big."), quoted, advice)
+    helpers = {_line_in(each, 1): source for source, each in functions.items()}
+    tensors = {name for name, value in call.arguments().items() if hasattr(value, "data_ptr")}
+    if earlier := next(causes.find(reason, frames, helpers, tensors), ""):
+        return _error("compile", tr("Triton could not compile this line."), quoted, earlier)
     return _error("compile", tr("Triton could not compile this line."), with_advice(reason, quoted))
 
 

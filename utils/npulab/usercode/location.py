@@ -48,9 +48,12 @@ class Location:
         place = tr("line {line}") if self.in_cell else tr("line {line} of {file}")
         return place.format(line=self.line, file=Path(self.file).name)
 
-    def quote(self) -> str:
-        """The line's number and code, indented to stand inside a message."""
-        return "    " + join(": ", [self, self.text])
+    def quote(self, kernel: "Location | None" = None) -> str:
+        """The line's number and code, indented for a message. Outside the function of `kernel`, it names its own."""
+        place = str(self)
+        if kernel and self.function != kernel.function:
+            place = tr("{line}, in {function}").format(line=place, function=self.function)
+        return "    " + join(": ", [place, self.text])
 
 
 def is_library(file: str) -> bool:

@@ -114,9 +114,9 @@ class Slice:
         tile = write.operands[2 if write.op.name in ("tt.index_put", "tt.atomic_cas") else 1]
         return self.with_sign(np.asarray(tile)[write.lanes])
 
-    def values(self, event: Event, lanes: Any = None) -> np.ndarray:
+    def values(self, event: Event, lanes: Any = None, result: int = 0) -> np.ndarray:
         """An event's result, in the lanes that went into the element or in `lanes`."""
-        return self.with_sign(np.asarray(event.results[0])[event.lanes if lanes is None else lanes])
+        return self.with_sign(np.asarray(event.results[result])[event.lanes if lanes is None else lanes])
 
     def with_sign(self, values: np.ndarray) -> np.ndarray:
         """The IR's integers have no sign, so the launch's tensors decide."""
