@@ -74,10 +74,41 @@ def test_passes_arguments_and_the_exit_status_through_and_works_with_lab(tmp_pat
     assert done.stderr.count(NOTICE) == 1
 
 
+IN_A_NOTEBOOK = """
+import npulab as lab
+import torch, triton, triton.language as tl
+
+@triton.jit
+def double_kernel(x, out):
+    tl.store(out + tl.arange(0, 8), 2 * tl.load(x + tl.arange(0, 8)))
+
+def double(x):
+    double_kernel[(1,)](x + 0, out := torch.empty_like(x))
+    return out
+
+earlier = torch.ones(8, device=lab.device)
+lab.pretend_npu()
+import torch_npu
+for x in (earlier, torch.ones(8, device=lab.device), earlier.npu()):
+    lab.check(double, lambda x: 2 * x, x)
+    assert double(x).tolist() == [2] * 8
+try:
+    double_kernel[(1,)](torch_npu.npu_format_cast(torch.ones(16, 16).npu(), 29), x)
+except lab.KernelError as error:
+    print(error.kind)
+"""
+
+
+def test_a_notebook_keeps_its_tensors_and_triton_takes_none_in_nz(tmp_path):
+    (tmp_path / "cells.py").write_text(IN_A_NOTEBOOK)
+    done = subprocess.run([sys.executable, "cells.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.endswith("unsupported\n"), done.stderr
+
+
 def test_an_operator_that_we_lack_is_named(tmp_path):
-    done = run_script(tmp_path, "import torch_npu\ntorch_npu.npu_rms_norm()")
+    done = run_script(tmp_path, "import torch_npu\ntorch_npu.npu_grouped_matmul()")
     assert done.returncode == 1
-    assert "torch_npu.npu_rms_norm is not available without an NPU" in done.stderr
+    assert "torch_npu.npu_grouped_matmul is not available without an NPU" in done.stderr
     assert "runpy" not in done.stderr
 
 
@@ -106,15 +137,15 @@ def test_a_missing_file_is_refused_before_anything_starts(tmp_path, capsys):
 MENTIONS = """
 import subprocess, sys
 import torch, torch_npu, torch_npu.npu.utils, torch_npu.op_plugin.atb
-from torch_npu import npu_fusion_attention
+from torch_npu import npu_moe_init_routing
 from tbe.common.platform import get_soc_spec
 from asc_op_compile_base.common import platform
 assert platform.get_soc_spec('UB_SIZE') == get_soc_spec('UB_SIZE')
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 pool: torch.npu.MemPool | None = None
-norm = torch_npu.npu_rms_norm
-assert not hasattr(torch_npu, "npu_swiglu")
+norm = torch_npu.npu_group_norm_silu
+assert not hasattr(torch_npu, "npu_geglu")
 assert get_soc_spec("UB_SIZE") == 192 * 1024
 subprocess.run([sys.executable, "-c", "import torch; print('child:', torch.ones(1).npu().device)"], check=True)
 norm(torch.ones(1))
@@ -126,4 +157,7 @@ def test_a_missing_operator_fails_only_when_called_and_a_child_pretends_too(tmp_
     command = [sys.executable, "-m", "npulab", "run", "program.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "child: npu:0\n", done.stderr
-    assert "norm(torch.ones(1))" in done.stderr and "torch_npu.npu_rms_norm is not available" in done.stderr
+    assert (
+        "norm(torch.ones(1))" in done.stderr
+        and "torch_npu.npu_group_norm_silu is not available" in done.stderr
+    )

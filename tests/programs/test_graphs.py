@@ -32,10 +32,11 @@ def test_a_replay_computes_from_the_new_inputs_and_a_capture_computes_nothing():
     assert (steps.item(), on_host.item()) == (2, 1)
 
 
-def test_a_value_cannot_be_read_during_a_capture():
+@pytest.mark.parametrize("read", [torch.Tensor.item, torch.Tensor.cpu, torch.empty(1).copy_])
+def test_a_value_cannot_be_read_during_a_capture(read):
     x = torch.ones(1).npu()
     with pytest.raises(RuntimeError, match="captured"), torch.npu.graph(torch.npu.NPUGraph()):
-        x.item()
+        read(x)
     assert x.item() == 1
 
 

@@ -1,11 +1,14 @@
 import copy
 import io
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 import torch_npu
+import triton
+import triton.language as tl
 
 NPU = torch.device("npu:0")
 
@@ -148,3 +151,77 @@ def test_double_gives_float32_only_on_the_npu():
 def test_a_thread_knows_the_npu():
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(lambda: torch.ones(2, device="npu").is_npu).result()
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [torch.add, torch.mm, lambda x, y: torch.cat([x, y]), lambda x, y: y.add_(x), lambda x, y: x.numpy()],
+)
+def test_the_host_and_the_npu_do_not_mix(mix):
+    with pytest.raises((RuntimeError, TypeError), match=r"same device|to numpy"):
+        mix(torch.ones(2, 2).npu(), torch.ones(2, 2))
+
+
+def test_a_number_and_indices_may_come_from_the_host():
+    assert (torch.arange(3).npu()[torch.tensor([2, 0])] + torch.tensor(1)).tolist() == [3, 1]
+
+
+def test_a_kernel_takes_no_tensor_of_the_host():
+    @triton.jit
+    def clear(pointer):
+        tl.store(pointer, 0.0)
+
+    with pytest.raises(Exception, match="pointer is a tensor on the host"):
+        clear[(1,)](torch.ones(1))
+
+
+def test_a_projects_own_operator_runs_until_it_is_removed():
+    x = torch.zeros(2).npu()
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("sin", lambda x: torch.full_like(x, 7), "PrivateUse1")
+        library.impl("cos.out", lambda x, out: out.fill_(7), "PrivateUse1")
+        assert (x.sin().tolist(), x.cpu().sin().tolist(), x.cos().tolist()) == ([7, 7], [0, 0], [1, 1])
+    assert x.sin().tolist() == [0, 0]
+
+
+def _resized(x):
+    view = (out := x.new_zeros(1)).view(1)
+    torch.add(x, 1, out=out.resize_(0))
+    return torch.cat([view, out.flatten()])
+
+
+def _in_inference_mode(x):
+    with torch.inference_mode():
+        view = x.t()
+    return view.add_(1) + x.t()
+
+
+@pytest.mark.parametrize(
+    "compute",
+    [
+        _resized,
+        _in_inference_mode,
+        lambda x: (x[1:, ::2].t().mul_(2), x)[1],
+        lambda x: x.unfold(1, 2, 1).sum(-1),
+        lambda x: x.new_empty(0).set_(x.untyped_storage(), 2, (3,), (2,)),
+        lambda x: torch.view_as_complex(x.view(4, 2, 2)).conj().t() * 1j,
+        lambda x: x[x > 3].unique(),
+        lambda x: x.view(torch.int16).sort().indices,
+        lambda x: torch.nn.functional.conv2d(x[None, None], x[None, None, :2, :2]),
+        lambda x: torch.nn.functional.layer_norm(x.bfloat16(), (4,)),
+        lambda x: torch._foreach_mul([x, x], 2)[1],
+        lambda x: pickle.loads(pickle.dumps(x[1:])),
+    ],
+)
+def test_an_operator_does_what_it_does_on_the_host(compute):
+    host = torch.arange(16.0).view(4, 4)
+    result = compute(host.npu())
+    assert result.device == NPU
+    torch.testing.assert_close(result.cpu(), compute(host), rtol=0, atol=0)
+
+
+def test_free_memory_and_a_generator_that_kernels_can_advance():
+    free, total = torch.npu.mem_get_info()
+    assert 0 < free < total == torch.npu.get_device_properties(0).total_memory
+    torch.manual_seed(5)
+    assert torch.npu.default_generators[0].get_state().view(torch.int64).tolist() == [5, 0]

@@ -28,7 +28,7 @@ def test_an_interrupted_build_does_not_count_and_resumes(monkeypatch):
         if made.count(".so") == 1:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(calculator, "_gxx", stand_in_gxx)
+    monkeypatch.setattr(calculator.native, "gxx", stand_in_gxx)
     with pytest.raises(KeyboardInterrupt):
         calculator.build(print)
     assert not calculator.is_built()

@@ -56,7 +56,8 @@ def __getattr__(name: str) -> Any:
     if name in _FACTS:
         return getattr(_backends.active(), _FACTS[name])
     if name in _FUNCTIONS:
-        _backends.active()
+        if name != "pretend_npu":  # That one has a say in the choice.
+            _backends.active()
         function = getattr(importlib.import_module(f"npulab.{_FUNCTIONS[name]}"), name)
         return globals().setdefault(name, _one_at_a_time(function))
     raise AttributeError(f"module 'npulab' has no attribute {name!r}")

@@ -15,12 +15,13 @@ from npulab import chips
 from npulab.backends.base import Backend, HostEvent
 from npulab.errors import KernelError
 from npulab.executor.ttir.launcher import execute
-from npulab.language import tr
+from npulab.language import join, tr
 from npulab.launch import Launch, own_stage
 from npulab.npuir.compiler import compile_launch
 from npulab.timing.kernels import predict
 from npulab.triton_ascend import installation, patches
 from npulab.triton_ascend.frontend import FrontEnd
+from npulab.usercode.location import quote_caller
 
 _trial_us: ContextVar[list[float] | None] = ContextVar("trial_us", default=None)
 """While an autotuner times a configuration, the simulated time of each launch."""
@@ -34,9 +35,9 @@ class CpuBackend(Backend):
     def __init__(self) -> None:
         super().__init__()
         self.device_name = tr("this machine's {machine} CPU").format(machine=platform.machine())
-        front_end = FrontEnd(installation.ours())
+        self.front_end = FrontEnd(installation.ours())
         installation.load_ours()
-        front_end.worker.start()
+        self.front_end.worker.start()
         self.blind = patches.install()
         interface = SimpleNamespace(Event=HostEvent, synchronize=lambda device=None: None)
         driver = {
@@ -44,7 +45,7 @@ class CpuBackend(Backend):
             "get_device_interface": lambda: interface,
             "get_empty_cache_for_benchmark": lambda: torch.empty(0),
         }
-        patches.replace_device(front_end, self._run, driver)
+        patches.replace_device(self.front_end, self._run, driver)
         patches.report_core_counts(self.cube_cores, self.vector_cores)
 
     def synchronize(self) -> None:
@@ -53,6 +54,7 @@ class CpuBackend(Backend):
     def _run(self, launch: Launch) -> None:
         times = _trial_us.get()
         launch = replace(launch, grid=_whole(launch.grid), tuning=times is not None)
+        self._require_reachable(launch)
         with own_stage():
             rejected = launch.tuning and not compile_launch(launch).ok
         if rejected:
@@ -64,6 +66,19 @@ class CpuBackend(Backend):
                 times.append(predict(launch, compile_launch(launch).module, chips.DEFAULT).duration_us)
             if not self.skipping:
                 execute(launch, [observer for observer in self.observers if observer.reads_memory])
+
+    def _require_reachable(self, launch: Launch) -> None:
+        for name, value in launch.arguments.items():
+            if (
+                self.device.type == "npu"
+                and isinstance(value, torch.Tensor)
+                and value.is_cpu
+                and value.numel()
+            ):
+                problem = tr(
+                    "{name} is a tensor on the host, which an NPU cannot reach. Move it with .npu()."
+                )
+                raise KernelError("compile", join("\n", [problem.format(name=name), quote_caller()]))
 
     def _time_configuration(self, call: Callable[[], None], quantiles: Sequence[float]) -> list[float]:
         """The autotuner's clock: simulated milliseconds. As on an NPU, what does not compile never wins."""

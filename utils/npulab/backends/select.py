@@ -22,6 +22,8 @@ NAMES = ("npu", "cuda", "cpu")
 _FOR_INFORMATION = r"On the interactive interface, the value of TASK_QUEUE_ENABLE|.* owner .*does not match"
 """torch_npu says these under IPython, and where root installed CANN. They would fail a first cell under nbval."""
 _DEVICE_FILES = Path("/dev")
+skipped: set[str] = set()
+"""Back ends that are picked only if NPULAB_BACKEND names them."""
 
 
 def start() -> "Backend":
@@ -43,7 +45,8 @@ def start() -> "Backend":
     with _frozen() if "torch" not in sys.modules and gc.isenabled() else nullcontext():
         _import_torch(wanted)
         is_npu = not wanted and (_npu_problem() is None or _host_has_npu())
-        backend = _create(wanted or ("npu" if is_npu else "cuda" if _has_gpu() else "cpu"))
+        is_cuda = not is_npu and "cuda" not in skipped and _has_gpu()
+        backend = _create(wanted or ("npu" if is_npu else "cuda" if is_cuda else "cpu"))
     startup.install(on_device=backend.name == "npu")
     return backend
 

@@ -20,13 +20,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from npulab.pretend import pretend_npu
+    from npulab.pretend import for_program
 
     program = args.program[0]
     if not args.is_module and not Path(program).exists():
         print(f"npulab: There is no file {program}.", file=sys.stderr)
         return USAGE_ERROR
-    pretend_npu()
+    for_program()
     sys.argv = args.program
     try:
         # As Python does, so that the program finds the modules beside it.

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from npulab.errors import KernelError
 from npulab.language import tr
-from npulab.pytorch.tensors import storage_key, tensors_in
+from npulab.pytorch.tensors import bytes_of, on_host, storage_key, tensors_in
 from npulab.usercode.location import quote_caller
 
 # Tensors lie so far apart that a stray pointer is still nearest to the one that it came from. The
@@ -83,7 +83,7 @@ class Memory:
 
     def add(self, name: str, argument: Any) -> Buffer:
         tensor, start = locate(name, argument)
-        if tensor.device.type != "cpu" and not self.copied:
+        if tensor.device.type not in on_host and not self.copied:
             raise _refusal(
                 tr("{name} is on {device}, and the cpu back end needs it on the cpu.").format(
                     name=name, device=tensor.device
@@ -115,19 +115,18 @@ class Memory:
     def write_back(self) -> None:
         """Puts the values of a copy into the tensors themselves."""
         for key, storage in {each.storage: each.tensor.untyped_storage() for each in self.buffers}.items():
-            raw = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-            raw.copy_(torch.from_numpy(self._storages[key]))
+            if storage.device.type in on_host:  # Not through torch, where a project may have its own `copy_`.
+                _array(storage)[...] = self._storages[key]
+            else:
+                bytes_of(storage).copy_(torch.from_numpy(self._storages[key]))
 
     def _storage(self, tensor: torch.Tensor) -> np.ndarray:
         storage = tensor.untyped_storage()
         key = storage.data_ptr()
         if key not in self._storages:
-            host = storage.cpu()
-            # `Tensor.numpy` would make the learner's tensor unresizable for good.
-            interface = {"data": (host.data_ptr(), False), "shape": (host.nbytes(),), "typestr": "|u1"}
-            owner: Any = SimpleNamespace(__array_interface__={**interface, "version": 3}, storage=host)
-            array = np.asarray(owner) if host.nbytes() else np.empty(0, np.uint8)
-            self._storages[key] = array.copy() if self.copied and tensor.device.type == "cpu" else array
+            is_shared = storage.device.type in on_host
+            array = _array(storage if is_shared else storage.cpu())
+            self._storages[key] = array.copy() if self.copied and is_shared else array
         return self._storages[key]
 
     def owner(self, pointer: int) -> Buffer | None:
@@ -176,6 +175,13 @@ def locate(name: str, argument: Any) -> tuple[torch.Tensor, int]:
             tr("{name} points into no tensor. Keep its tensor alive until the launch.").format(name=name)
         )
     return holder, address - holder.data_ptr()
+
+
+def _array(storage: torch.UntypedStorage) -> np.ndarray:
+    """`Tensor.numpy` would make the learner's tensor unresizable for good."""
+    interface = {"data": (storage.data_ptr(), False), "shape": (storage.nbytes(),), "typestr": "|u1"}
+    owner: Any = SimpleNamespace(__array_interface__={**interface, "version": 3}, storage=storage)
+    return np.asarray(owner) if storage.nbytes() else np.empty(0, np.uint8)
 
 
 def _refusal(problem: str) -> KernelError:

@@ -1,51 +1,93 @@
-"""What `torch.device("npu")` returns while we pretend.
+"""Makes `npu` a device of torch, on the host's memory. device.cpp has its allocator and its operators."""
 
-torch could be told of a real device type called "npu", but then autograd and torch.compile would take it
-for the machine's accelerator. A string passes wherever torch takes a device, and is swapped in time.
-"""
-
-import re
-from types import SimpleNamespace
-from typing import Any, Self
+import functools
+import hashlib
+import shutil
+import sys
+import warnings
+from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 import torch
+from filelock import FileLock
 
-_NAME = re.compile(r"npu(?::(\d+))?")
-current = SimpleNamespace(index=0)
-"""Programs name the NPU that their author had. Here every index is the same device."""
+from npulab.errors import SetupError
+from npulab.pytorch import native, tensors
+from npulab.system import paths
 
-
-class NpuDevice(str):
-    type = "npu"
-    index: Any
-
-    def __new__(cls, name: str) -> Self:
-        match = _NAME.fullmatch(name)
-        if not match:
-            raise RuntimeError(f"Invalid device string: {name!r}")
-        device = super().__new__(cls, name)
-        device.index = None if match[1] is None else int(match[1])
-        return device
-
-    def __repr__(self) -> str:
-        return "device(type='npu')" if self.index is None else f"device(type='npu', index={self.index})"
-
-    def __enter__(self) -> Self:
-        self._outer = torch.get_default_device()
-        torch.set_default_device(self)
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        torch.set_default_device(None if self._outer == torch.device("cpu") else self._outer)
+_SOURCE = Path(__file__).with_suffix(".cpp")
+_IN_LOW_PRECISION = """
+    addbmm addmm addmv addr baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d.input
+    conv_transpose3d.input convolution einsum linear matmul mm mv prelu scaled_dot_product_attention
+"""
+_IN_FLOAT32 = """
+    binary_cross_entropy_with_logits cosine_similarity cumprod cumsum exp expm1 group_norm kl_div l1_loss layer_norm
+    log log10 log1p log2 log_softmax.int logsumexp mse_loss nll_loss nll_loss2d pow.Tensor_Scalar pow.Tensor_Tensor
+    prod prod.dim_int reciprocal rsqrt smooth_l1_loss softmax.int softplus sum sum.dim_IntList
+"""
+"""What torch.autocast does on a device. The other operators keep their inputs' dtype."""
+_aten = torch.library.Library("aten", "IMPL")
 
 
-def names_npu(device: object) -> bool:
-    """A bare number names an accelerator too."""
-    return type(device) is int or (isinstance(device, str) and device.startswith("npu"))
+def library() -> Path:
+    """The compiled device. The first call with this torch builds it."""
+    digest = hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:12]
+    target = paths.tool(f"npu-device-{digest}-torch-{torch.__version__}.so")
+    if not target.exists():
+        if shutil.which("g++") is None:
+            raise SetupError("The npu device needs g++. Run `apt install g++` or `dnf install gcc-c++`.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(target.with_suffix(".lock")):
+            if not target.exists():
+                print(
+                    "npulab: Compiling the npu device (only once, under a minute)",
+                    file=sys.stderr,
+                    flush=True,
+                )
+                draft = target.with_suffix(".partial")
+                native.gxx(*native.compile_flags(), _SOURCE, *native.link_flags(), "-o", draft)
+                draft.rename(target)
+    return target
 
 
-def index_of(device: Any = None) -> int:
-    if type(device) is int:
-        return device
-    index = None if device is None else NpuDevice(str(device)).index
-    return current.index if index is None else int(index)
+def install(module: ModuleType) -> None:
+    """`module` becomes `torch.npu`."""
+    torch.ops.load_library(library())
+    torch.utils.rename_privateuse1_backend("npu")
+    torch._register_device_module("npu", module)
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    tensors.on_host.add("npu")
+    # A device's backward pass has a thread of its own, which Ctrl-C and a test's time limit do not reach.
+    torch.autograd.set_multithreading_enabled(False)
+    _aten.impl("record_stream", lambda tensor, stream: None, "PrivateUse1")
+    for names, dtype in ((_IN_LOW_PRECISION, None), (_IN_FLOAT32, torch.float32)):
+        for name in names.split():
+            _aten.impl(name, functools.partial(_autocast, name, dtype), "AutocastPrivateUse1")
+    # A project replaces our operators as it would torch_npu's.
+    warnings.filterwarnings("ignore", message="(?s).*Overriding a previously registered kernel.*PrivateUse1")
+    _compile_without_inductor()
+
+
+def _autocast(name: str, dtype: torch.dtype | None, *args: Any, **kwargs: Any) -> Any:
+    def cast(tensor: torch.Tensor) -> torch.Tensor:
+        is_eligible = tensor.device.type == "npu" and tensor.is_floating_point() and tensor.element_size() < 8
+        return tensor.to(dtype or torch.get_autocast_dtype("npu")) if is_eligible else tensor
+
+    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)):
+        packet, _, overload = name.partition(".")
+        operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
+        return operator(*tensors.map_tensors(cast, args), **kwargs)
+
+
+def _compile_without_inductor() -> None:
+    """Inductor writes no code for this device. So a graph that uses it is traced as usual, and runs unfused."""
+    inductor = torch._TorchCompileInductorWrapper.__call__
+
+    def compile_graph(wrapper: Any, graph: Any, inputs: Any, **settings: Any) -> Any:
+        values = tensors.tensors_in([node.meta.get("example_value") for node in graph.graph.nodes])
+        if any(value.device.type == "npu" for value in values):
+            return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+        return inductor(wrapper, graph, inputs, **settings)
+
+    torch._TorchCompileInductorWrapper.__call__ = compile_graph  # type: ignore[method-assign, assignment]

@@ -14,7 +14,6 @@ from npulab.capture.kernels import KernelCall, Proceed
 from npulab.capture.operators import Listener, TorchCall, recording
 from npulab.capture.steps import Step
 from npulab.executor.hivm.core import UNDEFINED
-from npulab.pretend.tensors import MARK, npu_index
 from npulab.pytorch.tensors import storages_of
 
 OFFERED = "NPUGraph graph graph_pool_handle is_current_stream_capturing"
@@ -32,8 +31,10 @@ class _Capture(Listener):
             self.before[storage] = storage.clone()
 
     def operator(self, call: TorchCall, proceed: Proceed) -> Any:
-        reads_values = torch.Tag.data_dependent_output in call.func.tags
-        if reads_values and any(npu_index(each) is not None for each in call.tensors):
+        to_host = call.args[0].device if call.name == "copy_" else call.kwargs.get("device")
+        waits = to_host == torch.device("cpu") and not (call.kwargs.get("non_blocking") or any(call.args[2:]))
+        reads_values = waits or torch.Tag.data_dependent_output in call.func.tags
+        if reads_values and any(map(_is_on_npu, storages_of(call.tensors))):
             raise RuntimeError("A graph is being captured, so an NPU tensor has no values to read yet.")
         if torch.Tag.inplace_view in call.func.tags:
             return proceed()
@@ -60,7 +61,7 @@ class _Capture(Listener):
 
 
 def _is_on_npu(storage: torch.UntypedStorage) -> bool:
-    return hasattr(storage, MARK) or storage.device.type != "cpu"
+    return storage.device.type == "npu"
 
 
 class NPUGraph:

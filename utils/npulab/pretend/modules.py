@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 
 import torch
 
-from npulab import backends, chips, versions
-from npulab.pretend import graphs, npu, profiler
+from npulab import chips, versions
+from npulab.pretend import device, formats, graphs, npu, operators, profiler
 from npulab.system import paths
 from npulab.triton_ascend import patches
 
@@ -19,17 +19,22 @@ _BY_NAME = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
 
 
 def install() -> None:
+    device.library()  # If it cannot be built, nothing has changed yet.
     utils = _module("torch_npu.npu.utils", **_offered(npu))
     devices = _module("torch_npu.npu", **_offered(npu), **_offered(graphs), utils=utils)
+    device.install(devices)
     _module(
         "torch_npu",
         __version__=f"{versions.STACKS[0].torch}+pretend",
         npu=devices,
         profiler=_module("torch_npu.profiler", **_offered(profiler)),
-        # The real one teaches torch.compile about the NPU. It knows this back end's device already.
+        # The real one teaches torch.compile about the NPU. Our device does that itself.
         _inductor=_module("torch_npu._inductor"),
+        **_offered(operators),
+        **_offered(formats),
     )
-    torch.npu = sys.modules["torch.npu"] = devices  # type: ignore[attr-defined]
+    vars(torch.ops.npu).update(_offered(operators))
+    patches.on_call.append(formats.refuse_nz)
     for package in ("tbe", "asc_op_compile_base"):  # CANN has had both names for it.
         if not find_spec(package):
             queries = {"get_soc_spec": _figure, "set_current_compile_soc_info": npu.init}
@@ -38,8 +43,6 @@ def install() -> None:
     sys.meta_path.append(_Submodules())
     # triton.runtime.libentry would keep its tuning results in the home folder, for a real NPU to find.
     os.environ.setdefault("FLAGGEMS_CACHE_DIR", str(paths.cache("libentry")))
-    backend = backends.active()
-    patches.report_core_counts(backend.cube_cores, backend.vector_cores, backend.device.index or 0)
 
 
 def _figure(name: str) -> int:

@@ -5,9 +5,7 @@ and is thrown away when the process ends; this one needs only g++, and is kept.
 """
 
 import ctypes
-import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +16,7 @@ from npulab import versions
 from npulab.errors import SetupError
 from npulab.language import tr
 from npulab.pto import installation
+from npulab.pytorch import native
 from npulab.system import paths
 
 NEEDS_GXX = tr("PyPTO's calculator needs g++. Install it with `apt install g++` or `dnf install gcc-c++`.")
@@ -63,42 +62,21 @@ def build(progress: Callable[[str], None]) -> None:
         with ThreadPoolExecutor(2) as pool:
             objects = list(pool.map(lambda source: _compile(source, work), sources))
         progress("Linking PyPTO's calculator")
-        _link(objects, work / "done" / _LIBRARY)
+        own = (f"-L{installation.package() / 'lib'}", "-lc_sec")
+        native.gxx(*objects, *own, *native.link_flags(), "-o", work / "done" / _LIBRARY)
         (work / "done").rename(target)
         shutil.rmtree(work)
 
 
 def _compile(source: Path, work: Path) -> Path:
-    import torch
-    from torch.utils.cpp_extension import include_paths
-
     finished, unfinished = work / f"{source.stem}.o", work / f"{source.stem}.tmp"
     if not finished.exists():
         mended = work / source.name
         mended.write_bytes(source.read_bytes().replace(*_KEEP_INFINITY))
-        _gxx(
-            # Recent torch headers need C++20, which older compilers know only as C++2a.
-            *("-std=c++2a", "-O1", "-fPIC", "-D__DEVICE__"),
-            f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        native.gxx(
+            *("-O1", "-D__DEVICE__", *native.compile_flags()),
             *("-I", source.parent, "-I", source.parents[1] / "include"),
-            *(f"-isystem{headers}" for headers in include_paths()),
             *("-c", mended, "-o", unfinished),
         )
         unfinished.rename(finished)
     return finished
-
-
-def _link(objects: list[Path], library: Path) -> None:
-    from torch.utils.cpp_extension import library_paths
-
-    folders = (f"-L{each}" for each in (installation.package() / "lib", *library_paths()))
-    _gxx("-shared", *objects, *folders, "-lc_sec", "-lc10", "-ltorch_cpu", "-o", library)
-
-
-def _gxx(*arguments: str | os.PathLike[str]) -> None:
-    done = subprocess.run(["g++", *arguments], capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        tail = "\n".join(done.stderr.splitlines()[-15:])
-        raise SetupError(
-            tr("g++ could not build PyPTO's calculator. It ended with:\n{tail}").format(tail=tail)
-        )

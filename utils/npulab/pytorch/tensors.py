@@ -9,6 +9,9 @@ from typing import Any
 
 import torch
 
+on_host = {"cpu"}
+"""The types of device whose memory this process can address."""
+
 
 def copy_inputs(
     inputs: Sequence[Any],
