@@ -7,6 +7,7 @@ import argparse
 import ast
 import collections
 import copy
+import dataclasses
 import re
 import statistics
 import sys
@@ -22,6 +23,7 @@ import torch
 from npulab.checking.attempt import Attempt
 from npulab.checking.compare import Tolerance, as_tensors, same
 from npulab.checking.findings import STRICT, Policy
+from npulab.checking.gradients import with_backward
 from npulab.checking.verify import verify
 from npulab.course import cells, source
 from npulab.course.exercises import catalog
@@ -113,7 +115,11 @@ def load(setup, code):
     with mock.patch.object(lab, "exercise") as submitted:
         cells.run([*setup, code])
     id, fn = submitted.call_args.args
-    return next((task for task, _ in long_reductions.SUBJECTS if task.id == id), None) or catalog.find(id), fn
+    task = next((task for task, _ in long_reductions.SUBJECTS if task.id == id), None) or catalog.find(id)
+    if task.backward:
+        fn, reference = with_backward(fn, task.reference)
+        task = dataclasses.replace(task, reference=reference)
+    return task, fn
 
 
 def cases(task, seed):

@@ -43,7 +43,7 @@ def check_product(old="", new="", shape=(3, 4), **settings):
 
 def test_a_right_backward_pass_gets_every_check():
     result = check_product()
-    assert result.status == "passed"
+    assert (result.name, result.status) == ("Product", "passed")
     assert "3×4 float32, 2 gradients" in result.detail
     assert "also run as compiled" in result.detail
 
@@ -56,6 +56,8 @@ def test_a_right_backward_pass_gets_every_check():
         ("x.numel(), 16", "x.numel() + 1, 16", "out-of-bounds", "grad_ptr"),
         ("x.numel(), 16", "x.numel() - 1, 16", "unwritten-output", "the gradient of input 0 (x)"),
         ("return grad_x, grad_y", "return grad_x, None", "mismatch", "gradient of input 1 (y) is None"),
+        ("return grad_x, grad_y", "return grad_x", "mismatch", "one value for each argument"),
+        ("return grad_x, grad_y", "return grad_x, grad_y.T", "mismatch", "invalid gradient at index 1"),
         ("grad.contiguous()", "grad", "mismatch", "call .contiguous()"),
         (
             "return grad_x, grad_y",

@@ -18,6 +18,7 @@ import npulab as lab
 from exercise_cells import SHOWS
 from lesson_marks import long_unless_first
 from npulab import backends
+from npulab.checking.gradients import with_backward
 from npulab.course import source
 from npulab.course.exercises import catalog
 from npulab.npuir.compiler import compile_launch
@@ -44,15 +45,16 @@ class StandInChecker:
     def __init__(self):
         self.launches = {}
 
-    def check(self, fn, reference, *inputs, expect=None, **settings):
+    def check(self, fn, reference, *inputs, expect=None, backward=False, **settings):
         by_inductor = hasattr(fn, "_torchdynamo_orig_callable")
         if not (expect or by_inductor or uses_pypto(fn)):
-            self._run(fn, inputs)
+            self._run(with_backward(fn, reference)[0] if backward else fn, inputs)
 
     def exercise(self, id, fn):
         if not uses_pypto(fn):
-            for case in catalog.find(id).cases():
-                self._run(fn, case.inputs)
+            task = catalog.find(id)
+            for case in task.cases():
+                self._run(with_backward(fn, task.reference)[0] if task.backward else fn, case.inputs)
 
     def _run(self, fn, inputs):
         with backends.active().launches() as launches:

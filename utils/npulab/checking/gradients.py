@@ -2,11 +2,12 @@
 
 import contextlib
 import inspect
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.autograd.graph import get_gradient_edge
+from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from npulab.capture.operators import paused
 from npulab.checking.compare import as_tensors, output_name, same
@@ -78,7 +79,7 @@ class WithBackward:
                 given = {n: self._gradient(n, each) for n, each in live.items()}
                 # Given tensors, `grad` would switch off torch's function modes, and so an exercise's guard.
                 ends = [list(map(get_gradient_edge, each.values())) for each in (live, leaves)]
-            found = torch.autograd.grad(*ends, list(given.values()), allow_unused=True) if live else ()
+            found = _differentiate(ends[0], ends[1], list(given.values())) if live else ()
         with paused():
             names = [output_name(n, len(results)) for n in range(len(results))]
             overwritten = [
@@ -118,6 +119,21 @@ def with_backward(fn: Function, reference: Function) -> tuple[WithBackward, With
     require_launcher(reference, "The reference")
     dtypes: dict[int, torch.dtype] = {}
     return WithBackward(fn, reference, dtypes), WithBackward(reference, reference, dtypes)
+
+
+def _differentiate(
+    results: list[GradientEdge], leaves: list[GradientEdge], given: list[torch.Tensor]
+) -> Sequence[torch.Tensor | None]:
+    try:
+        return torch.autograd.grad(results, leaves, given, allow_unused=True)
+    except RuntimeError as error:
+        if not re.match(r"[Ff]unction \S+ returned ", str(error)):
+            raise
+        message = tr(
+            "Autograd refuses what the backward pass returned: {error}\nReturn one value for each argument of the "
+            "forward pass, in the same order: a gradient of that argument's shape, or None if it has none."
+        )
+        raise KernelError("mismatch", message.format(error=str(error))) from None
 
 
 def _leaves(inputs: Sequence[Any], *functions: Function) -> Iterator[tuple[str, torch.Tensor]]:
