@@ -181,7 +181,12 @@ def test_padding_is_blamed_where_it_goes_into_a_sum_as_another_value():
 
 def test_an_overflow_is_shown_at_its_line():
     message = said("e = tl.exp(x); y = e / e", torch.ones_like, X)
-    assert message.endswith("This line makes inf from 100, in float32.\n    line 6: e = tl.exp(x)")
+    assert message.endswith("On this line, exp(100) gives inf in float32.\n    line 6: e = tl.exp(x)")
+
+
+def test_a_nan_that_was_loaded_is_shown_at_its_load():
+    x = X.index_fill(0, torch.tensor([9]), torch.nan)
+    assert "loads a NaN from x_ptr[9]" in said("y = x * (i < 9)", lambda x: x.where(x < 109, 0), x)
 
 
 def test_unsigned_values_are_shown_as_such():

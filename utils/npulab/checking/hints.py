@@ -19,10 +19,20 @@ from npulab.errors import KernelError
 from npulab.executor.dtypes import is_float
 from npulab.executor.ttir.launcher import module_of
 from npulab.executor.ttir.slicing import FOLDS, Event, Slice
-from npulab.language import join, listed, tr
+from npulab.language import join, tr
 from npulab.mlir.ir import Op
 
 _LOADS_TRIED = 4
+_OPERATORS = {
+    "addf": "+",
+    "subf": "-",
+    "mulf": "*",
+    "divf": "/",
+    "divsi": "//",
+    "remsi": "%",
+    "remf": "%",
+    "mod": "%",
+}
 
 
 def explain(
@@ -133,6 +143,7 @@ def _seen(found: Origin) -> Iterator[str]:
         yield from _padding_in_a_sum(found.slice)
         yield from _narrow_sum(found.slice)
         yield from _truncating_division(found.slice) if found.floor_matters else ()
+        yield from _loaded_nan(found.slice) if np.isnan(found.slice.written.astype(float)).any() else ()
         yield from _not_finite(found.slice)
 
 
@@ -145,14 +156,12 @@ def never_written(found: Origin) -> Iterator[str]:
 
 
 def unwritten_load(found: Slice) -> Iterator[str]:
-    for event in (each for each in found.events if each.site and not each.writes):
-        if (lanes := event.lanes & event.active & hold_mark(np.asarray(event.results[0]))).any():
-            pointer = np.broadcast_to(event.pointers, lanes.shape)[lanes][0]
-            yield tr(
-                "This line loads {element} before anything is stored there. torch.empty gives it no value.\n"
-                "{quote}\nIf the kernel adds to it, allocate it with torch.zeros. If another line or launch should "
-                "store it first, check that one."
-            ).format(element=found.place(int(pointer)), quote=event.op.quote())
+    for event, element in _loads(found, hold_mark):
+        yield tr(
+            "This line loads {element} before anything is stored there. torch.empty gives it no value.\n"
+            "{quote}\nIf the kernel adds to it, allocate it with torch.zeros. If another line or launch should "
+            "store it first, check that one."
+        ).format(element=element, quote=event.op.quote())
 
 
 def _padding_in_a_sum(found: Slice) -> Iterator[str]:
@@ -204,7 +213,7 @@ def _truncating_division(found: Slice) -> Iterator[str]:
                 "line, and {right:.7g} in torch.\n{quote}\nFor torch's results with b > 0, use r = (a % b + b) % b, "
                 "and (a - r) // b."
             ).format(
-                expression=f"{a:.10g} {'//' if is_quotient else '%'} {b:.10g}",
+                expression=_expression(event.op, a, b),
                 yours=right + 1 if is_quotient else right - b,
                 right=right,
                 quote=event.op.quote(),
@@ -212,7 +221,7 @@ def _truncating_division(found: Slice) -> Iterator[str]:
 
 
 def _not_finite(found: Slice) -> Iterator[str]:
-    """The first overflow, or else the first NaN. An infinity that the kernel names or loads is meant."""
+    """The first infinity or NaN that a step makes. An infinity that the kernel names or loads is meant."""
     for event in found.events:
         if event.site or not event.operands or not is_float(event.op.type.dtype):
             continue
@@ -222,13 +231,39 @@ def _not_finite(found: Slice) -> Iterator[str]:
         given = np.array([each[event.lanes].astype(float) for each in operands])
         is_nan = np.isnan(results) & ~np.isnan(given).any(0)
         for lane in np.flatnonzero(is_nan | (np.isinf(results) & np.isfinite(given).all(0)))[:1]:
-            yield tr("This line makes {result} from {values}, in {dtype}.\n{quote}").format(
+            yield tr("On this line, {expression} gives {result} in {dtype}.\n{quote}").format(
+                expression=_expression(event.op, *given[:, lane]),
                 result=results[lane],
-                values=listed(f"{each:.4g}" for each in given[:, lane]),
                 dtype=event.op.type.dtype.name,
                 quote=event.op.quote(),
             )
             return
+
+
+def _expression(op: Op, *operands: float) -> str:
+    """Such as `-8 % 5` or `exp(100)`."""
+    texts, name = (
+        [format(each, "" if isinstance(each, int) else ".7g") for each in operands],
+        op.name.partition(".")[2],
+    )
+    if name in _OPERATORS:
+        return f" {_OPERATORS[name]} ".join(texts)
+    return texts[0] if name == "truncf" else f"{name}({', '.join(texts)})"
+
+
+def _loaded_nan(found: Slice) -> Iterator[str]:
+    for event, element in _loads(found, lambda tile: tile != tile):
+        yield tr(
+            "This line loads a NaN from {element}. A NaN stays, even times 0.\n{quote}\nIf that element is not "
+            "meant to count, mask it in the load."
+        ).format(element=element, quote=event.op.quote())
+
+
+def _loads(found: Slice, test: Callable[[np.ndarray], np.ndarray]) -> Iterator[tuple[Event, str]]:
+    """Each load that gave the element a value which passes `test`, with that value's place."""
+    for event in (each for each in found.events if each.site and not each.writes):
+        if (lanes := event.lanes & event.active & test(np.asarray(event.results[0]))).any():
+            yield event, found.place(int(np.broadcast_to(event.pointers, lanes.shape)[lanes][0]))
 
 
 def _not_a_number(wrong: Comparison) -> Iterator[str]:
