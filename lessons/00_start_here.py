@@ -1,165 +1,189 @@
 # %% [markdown]
 # # 00 · Start here
 #
-# When you write `celsius * 1.8 + 32` in torch, you start two small routines on the device. The first reads the
-# whole tensor from memory, multiplies it, and writes the result back. The second reads that result again, adds
-# 32, and writes it back again. Such a routine is called a **kernel**. These two kernels do very little
-# arithmetic. On a large tensor, most of their time is spent moving data, and half of that movement is
-# unnecessary.
+# A **kernel** is a small function that runs on an accelerator, on many numbers at once. torch's operations
+# are made of kernels. In this course you write your own, for Huawei's Ascend **NPUs** (neural processing
+# units). You need Python and a little torch, and you do not need an NPU.
 #
-# With your own kernel, you can do both steps with one read and one write. The same skill gives a model a fast
-# attention layer, or an **operator** (a tensor operation, such as softmax) that no library has yet. This course
-# teaches it for Huawei's Ascend **NPUs** (neural processing units), and you can take it without an NPU.
-#
-# In the next twenty minutes you will see what is inside the chip, write a kernel, check it, find the chip's
-# most important limit, and read your first **profile**, a plot of where the time goes. You need only Python and
-# a little torch. Press **Shift+Enter** to run a cell and move to the next.
+# You will finish your first kernel in the next five minutes. Press **Shift+Enter** to run a cell and move to
+# the next. If the first cell fails, run `!npulab doctor` in a new cell to learn what to fix.
 
 # %% tags=["setup"]
-import npulab as lab
+import npulab as lab  # the course's library; always the first import
 
 import torch
 import triton
 import triton.language as tl
 
-# %% [markdown]
-# **Triton** is the language that we will write kernels in. It looks like Python. Huawei's version of it,
-# **Triton-Ascend**, compiles for the NPU. `npulab` is the course's library: it draws, checks and times kernels.
-# It is always the first import, because it must choose how kernels will run on your machine before Triton
-# loads. If that cell failed, run `!npulab doctor` in a new cell to learn what to fix.
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): your first kernel
 #
-# ## The chip in one picture
+# This kernel is written in **Triton**, a language that looks like Python. It converts temperatures from
+# Celsius to Fahrenheit:
+#
+# $$
+# \mathrm{degrees}_i = 1.8 \cdot \mathrm{celsius}_i + 32
+# $$
+#
+# It already loads `celsius` and stores `degrees`. Replace the `...` with one line that computes `degrees`, as
+# you would in torch. Then run the cell.
 
-# %%
-lab.draw("chip")
 
-# %% [markdown]
-# Read the picture from the bottom up. Your tensors are in **global memory**, which is large, but slow compared
-# with the units that compute. Those units are in the **cores**, and there are two kinds of core. A **cube
-# core** multiplies matrices. A **vector core** does nearly everything else: sums, exponentials, comparisons.
-# This chip, the Ascend 910B3, has 20 cube cores and 40 vector cores. We do not need the cube core until lesson
-# 07, so follow the arrows on the right.
-#
-# A vector core computes with its **vector unit**, which cannot access global memory. It works only on data in
-# its own core's **Unified Buffer**, or **UB**, which holds only 192 KiB. So a kernel works on a **tile**: a
-# piece of a tensor that is small enough to fit. There are three steps:
-#
-# 1. **Load** the tile from global memory into the UB.
-# 2. **Compute** on it there, many elements at a time.
-# 3. **Store** the result back to global memory.
-#
-# Two **transfer units** do the copying: **MTE2** loads, and **MTE3** stores. (MTE means memory transfer
-# engine.) You will see those names again in profiles. Each core also has a **scalar unit**, a small ordinary
-# processor that runs the loops, computes addresses and sends instructions to the other units.
-#
-# If you know GPUs, here is the main difference. A GPU runs many thousands of threads, and while some wait for
-# memory, it runs others. This chip has a few dozen cores, and each core loads the next tile while it computes
-# on the current one. So the choice of tiles has a large effect on speed.
-#
-# ## Where your kernels will run
-#
-# Every kernel in this course is written for an NPU. The software that runs it is called the **back end**, and
-# `npulab` has chosen the best one for your machine.
+# %% tags=["exercise"]
+@triton.jit
+def fahrenheit_kernel(celsius_ptr, out_ptr, SIZE: tl.constexpr):
+    offsets = tl.arange(0, SIZE)
+    celsius = tl.load(celsius_ptr + offsets)  # read all the temperatures
+    # BEGIN SOLUTION
+    degrees = celsius * 1.8 + 32
+    # END SOLUTION
+    tl.store(out_ptr + offsets, degrees)  # write all the results
 
-# %%
-lab.draw("backends", lab.backend)
+
+def fahrenheit(celsius):
+    out = torch.empty_like(celsius)
+    fahrenheit_kernel[(1,)](celsius, out, SIZE=celsius.numel())  # start the kernel
+    return out
+
+
+lab.exercise("00-fahrenheit", fahrenheit)
+
+# %% [markdown] tags=["hint"]
+# `celsius` holds all the temperatures, so you need no loop and no index. Begin the line with `degrees =`, and
+# indent it like the line above.
+
+# %% [markdown] tags=["solution"]
+# Arithmetic in a kernel works on all the elements at once, as it does in torch.
 
 # %% [markdown]
-# | Back end | What it is good for | Which times you see |
-# | :-- | :-- | :-- |
-# | `npu` | Running on the real chip, through CANN, Huawei's toolkit. We have not tested it on an NPU. | Measured on the NPU, and simulated. |
-# | `cuda` | Seeing what a kernel gains on real hardware. | Measured on a GPU, which has a different design, and simulated for Ascend. |
-# | `cpu` | Finding mistakes, because every memory access is checked. | Simulated for Ascend. |
+# When the cell says "Solved", you have written a kernel, and it has passed tests on new random data. Now
+# change `32` to `23`, and run the cell again to see a test fail. Then undo the change. Every exercise works
+# in this way. If you need help, open one hint at a time.
 #
-# Huawei's own compiler runs without an NPU, so even on `cpu` you can see how a kernel would use the chip. The
-# figures in the text are for an Ascend 910B3 and Triton-Ascend 3.2.0. A host with an NPU may have another chip,
-# or the later release 3.2.1, 3.2.2 or 3.6.0. Its reports and plots can then show other figures. Where a release
-# has other rules, the lesson says so.
+# ## A kernel, line by line
 #
-# ### What "simulated" means
+# Here is the opposite conversion, so that we can read each line:
 #
-# A **simulated** time is a prediction, not a measurement. The course has a **timing model** of the chip. It
-# reads the instructions that Huawei's compiler produced, gives each one a cost, and computes when each unit
-# would finish.
-#
-# We have measured nothing on an NPU ourselves. We fitted the model to about 120 timings that other people
-# measured and published. On those, its typical error is 10% for Triton kernels and 30% for Huawei's own
-# operators, and its largest error is a factor of about 3. On other kernels, expect a larger error. So we follow
-# one rule: **if two simulated times differ by less than 1.5 times, treat them as equal**, unless the numbers of
-# bytes moved explain the difference.
-#
-# Every plot says where its numbers came from: measured, simulated, counted, compiled, or recorded earlier on a
-# named device.
-#
-# ## A first kernel
-#
-# Here is the temperature conversion as a Triton kernel. Each line works on a whole tile at once, and the last
-# three lines are the three steps from the picture.
+# $$
+# \mathrm{celsius}_i = \frac{\mathrm{degrees}_i - 32}{1.8}
+# $$
 
 
 # %% tags=["kernel"]
 @triton.jit
-def fahrenheit_kernel(celsius_ptr, out_ptr, SIZE: tl.constexpr):
+def celsius_kernel(degrees_ptr, out_ptr, SIZE: tl.constexpr):
     offsets = tl.arange(0, SIZE)
-    celsius = tl.load(celsius_ptr + offsets)  # 1. global memory -> UB
-    degrees = celsius * 1.8 + 32  # 2. on the vector unit, inside the UB
-    tl.store(out_ptr + offsets, degrees)  # 3. UB -> global memory
+    degrees = tl.load(degrees_ptr + offsets)  # 1. load
+    celsius = (degrees - 32) / 1.8  # 2. compute
+    tl.store(out_ptr + offsets, celsius)  # 3. store
 
 
 # %% [markdown]
-# `@triton.jit` means that Python will not run this function. Triton reads its source and compiles it when it is
-# first used ("jit" means just in time).
+# `@triton.jit` means that Python will not run this function. Triton reads its source and compiles it when it
+# is first used ("jit" means just in time). Huawei's version, **Triton-Ascend**, compiles for the NPU.
 #
-# A kernel does not receive tensors. It receives **pointers**: `celsius_ptr` is the address of the input's first
-# element. `tl.arange(0, SIZE)` makes the numbers 0, 1, 2 and so on, and adding them to the pointer gives the
-# address of every element. `tl.load` reads the values at those addresses, as one tile.
-#
-# `tl.constexpr` marks `SIZE` as known when the kernel is compiled. The compiler must reserve space in the UB
-# for each tile, so it needs the size of each.
+# A kernel does not receive tensors. It receives **pointers**: `degrees_ptr` is the address of the input's
+# first element. `tl.arange(0, SIZE)` makes the numbers 0, 1, 2 and so on, and adding them to the pointer
+# gives the address of every element. `tl.load` reads the values at those addresses. Such a group of values is
+# a **tile**. The compiler must know the size of each tile, so `tl.constexpr` marks `SIZE` as a constant.
 #
 # A kernel returns nothing. It writes into memory that we give it. So we also write a few lines of ordinary
 # Python, which allocate the output and **launch** the kernel.
 
 
-# %% tags=["kernel"]
-def fahrenheit(celsius):
-    out = torch.empty_like(celsius)
-    fahrenheit_kernel[(1,)](celsius, out, SIZE=celsius.numel())
+# %%
+def to_celsius(degrees):
+    out = torch.empty_like(degrees)
+    celsius_kernel[(1,)](degrees, out, SIZE=degrees.numel())
     return out
 
 
-# %% [markdown]
-# The `(1,)` in square brackets is the **grid**. It says how many copies of the kernel to start, and each copy
-# is called a **program**. We start one program, so one vector core does all the work. Let us try it on some
-# temperatures that we know. `lab.device` is the device that your back end uses for tensors.
-
-# %%
-known = torch.tensor([-40.0, -10.0, 0.0, 10.0, 20.0, 30.0, 37.0, 100.0], device=lab.device)
-fahrenheit(known).round().tolist()
+known = torch.tensor([-40.0, 32.0, 98.6, 212.0], device=lab.device)
+to_celsius(known).round().int().tolist()
 
 # %% [markdown]
-# Water freezes at 32 and boils at 212, and the two scales are equal at −40. You have run a kernel.
+# Water freezes at 0 and boils at 100. The `(1,)` in square brackets is the **grid**. It says how many copies
+# of the kernel to start, and each copy is called a **program**. One program is enough for now. `lab.device`
+# is the device that holds your tensors.
 #
-# ## Is it correct?
-#
-# Eight correct numbers prove little. A wrong kernel rarely crashes: it usually returns values that look
+# Four correct numbers prove little. A wrong kernel rarely crashes: it usually returns values that look
 # reasonable. So we always write the same computation in torch, as a **reference**. `lab.check` runs both and
 # compares every element.
 
 
-# %% tags=["kernel"]
-def fahrenheit_torch(celsius):
-    return celsius * 1.8 + 32
-
-
 # %%
-readings = 20 * torch.randn(8192, device=lab.device)
-lab.check(fahrenheit, fahrenheit_torch, readings)
+def torch_to_celsius(degrees):
+    return (degrees - 32) / 1.8
+
+
+readings = 60 + 20 * torch.randn(8192, device=lab.device)
+lab.check(to_celsius, torch_to_celsius, readings)
 
 # %% [markdown]
-# The grey text lists what else was checked, which depends on your back end. The next lessons explain each item.
-# To see a check fail, change `32` to `23` in the kernel, and run its cell and this one again. Then undo the
-# change.
+# The grey text lists what else was checked. The next lessons explain each item.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): a second input
+#
+# `high` and `low` hold the highest and the lowest temperature of each day. The kernel already loads `high`.
+# Write two lines: load `low`, and store `high - low` in the output.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def spread_kernel(high_ptr, low_ptr, out_ptr, SIZE: tl.constexpr):
+    offsets = tl.arange(0, SIZE)
+    high = tl.load(high_ptr + offsets)
+    # BEGIN SOLUTION
+    low = tl.load(low_ptr + offsets)
+    tl.store(out_ptr + offsets, high - low)
+    # END SOLUTION
+
+
+def spread(high, low):
+    out = torch.empty_like(high)
+    spread_kernel[(1,)](high, low, out, SIZE=high.numel())
+    return out
+
+
+lab.exercise("00-spread", spread)
+
+# %% [markdown] tags=["hint"]
+# `low_ptr` is only the address of the first element, so add `offsets` to it. `tl.store` takes the addresses
+# first, and then the values.
+
+# %% [markdown] tags=["solution"]
+# Each tensor has its own pointer, and the same `offsets` select the same days in all three.
+
+# %% [markdown]
+# ## The chip in one picture
+#
+# Why must a kernel load and store, when torch code only computes? The answer is in the design of the chip.
+
+# %%
+lab.draw("chip")
+
+# %% [markdown]
+# Read the picture from the bottom up. Your tensors are in **global memory**, which is large, but slow
+# compared with the units that compute. Those units are in the **cores**, and there are two kinds of core. A
+# **cube core** multiplies matrices. A **vector core** does nearly everything else: sums, exponentials,
+# comparisons. This chip, the Ascend 910B3, has 20 cube cores and 40 vector cores. We do not need the cube
+# core until lesson 07, so follow the arrows on the right.
+#
+# A vector core computes with its **vector unit**, which cannot access global memory. It works only on data in
+# its own core's **Unified Buffer**, or **UB**, which holds only 192 KiB. That explains the three steps of our
+# kernel:
+#
+# 1. **Load:** the **transfer unit** MTE2 copies a tile from global memory into the UB.
+# 2. **Compute:** the vector unit works on the tile there, many elements at a time.
+# 3. **Store:** the transfer unit MTE3 copies the result back to global memory.
+#
+# Each core also has a **scalar unit**, a small ordinary processor that runs the loops, computes addresses and
+# sends instructions to the other units.
+#
+# If you know GPUs, here is the main difference. A GPU runs many thousands of threads, and while some wait for
+# memory, it runs others. This chip has a few dozen cores, and each core loads the next tile while it computes
+# on the current one. So the choice of tiles has a large effect on speed.
 #
 # ## Break it on purpose
 #
@@ -170,80 +194,139 @@ lab.check(fahrenheit, fahrenheit_torch, readings)
 # notebook.
 
 # %%
-many_readings = 20 * torch.randn(65536, device=lab.device)
-lab.check(fahrenheit, fahrenheit_torch, many_readings, expect="ub-overflow")
+many_readings = 60 + 20 * torch.randn(65536, device=lab.device)
+lab.check(to_celsius, torch_to_celsius, many_readings, expect="ub-overflow")
 
 # %% [markdown]
-# The tile needs 65,536 × 4 bytes, which is 256 KiB, and the UB has 192 KiB. Huawei's compiler does not split a
-# tile for you: it rejects the kernel. This is called a **UB overflow**, and it is a very common error on
+# The tile needs 65,536 × 4 bytes, which is 256 KiB, and the UB has 192 KiB. Huawei's compiler does not split
+# a tile for you: it rejects the kernel. This is called a **UB overflow**, and it is a very common error on
 # Ascend. (A GPU has no UB. The check uses Huawei's compiler there too, and gives the same answer.)
+
+# %% [markdown] tags=["task"]
+# ### Exercise 3 (quick): make it fit
 #
-# The fix is to split the tensor into many tiles and start many programs, which also uses the other 39 vector
-# cores. That is the next lesson.
+# `to_kelvin` cuts a long tensor into parts that fit the UB. `part` is a piece of the input, and `out_part` is
+# the same piece of the output. Write the line that launches `kelvin_kernel` on them, with one program.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def kelvin_kernel(celsius_ptr, out_ptr, SIZE: tl.constexpr):
+    offsets = tl.arange(0, SIZE)
+    tl.store(out_ptr + offsets, tl.load(celsius_ptr + offsets) + 273.15)
+
+
+def to_kelvin(celsius):
+    out = torch.empty_like(celsius)
+    for part, out_part in zip(celsius.split(16384), out.split(16384), strict=True):
+        # BEGIN SOLUTION
+        kelvin_kernel[(1,)](part, out_part, SIZE=part.numel())
+        # END SOLUTION
+    return out
+
+
+lab.exercise("00-kelvin", to_kelvin)
+
+# %% [markdown] tags=["hint"]
+# Start from the launch in `to_celsius`. The grid goes in square brackets, and the arguments in round
+# brackets. `SIZE` is the number of elements in one part.
+
+# %% [markdown] tags=["solution"]
+# `split` copies nothing. Each part's pointer is an address inside the long tensor, so the kernel writes
+# directly into `out`.
+
+# %% [markdown]
+# That fits, but the parts run one after another, and 39 of the 40 vector cores have no work. In the next
+# lesson, one launch gives a part to every core.
 #
-# ## What did we save?
+# ## Where your kernels run
 #
-# We said at the start that torch moves twice as much data as necessary. `lab.profile` times each version and
-# plots the result.
+# Every kernel in this course is written for an NPU. The software that runs it is called the **back end**, and
+# `npulab` has chosen the best one for your machine.
 
 # %%
-lab.profile({"our kernel": fahrenheit, "torch": fahrenheit_torch}, readings)
+lab.draw("backends", lab.backend)
 
 # %% [markdown]
-# Read the title first: it says which times are simulated and which are measured. The short black line on a
-# simulated bar is the **roofline bound**: the shortest time that the chip's memory and arithmetic speeds allow
-# for this work. The lower panel shows the share of the time in which each unit is busy. (It calls them
-# **pipes**: a pipe is one unit's queue of instructions.) Its last column names what limits the speed.
+# Huawei's own compiler runs without an NPU, so every back end can show how a kernel would use the chip. We
+# have not tested the `npu` back end on an NPU. The figures in the text are for an Ascend 910B3 and
+# Triton-Ascend 3.2.0. Another chip or release can give other figures.
 #
-# Now count the bytes. (On `cpu`, the plot does that for you.) The tensor is 8,192 × 4 bytes, or 32 KiB. Our
-# kernel reads it once and writes it once, which is 64 KiB. torch does that for the multiplication and again for
-# the addition, which is 128 KiB. Doing several steps while the tile is in the UB is called **fusion**, and it
-# is the most common reason to write a kernel.
+# A **simulated** time is a prediction, not a measurement. The course has a **timing model** of the chip. It
+# reads the instructions that Huawei's compiler produced, gives each one a cost, and computes when each unit
+# would finish. We fitted it to times that other people measured and published, and the course's README gives
+# its error. We follow one rule:
+# **if two simulated times differ by less than 1.5 times, treat them as equal**, unless the numbers of bytes
+# moved explain the difference.
 #
-# But half the bytes does not give half the time here. Both simulated times are a few µs (microseconds), and the
-# roofline bounds are almost zero. So the bytes do not explain the difference. It is less than 1.5 times, and we
-# do not count it as a speed-up. For a tensor this small, the time is mostly fixed costs, such as starting a
-# kernel, and not the movement of data. Fusion saves much more time on large tensors. In the next lesson we will
-# see that on tens of millions of elements.
+# ## Why write a kernel?
 #
-# ## How to work through the course
+# For `(degrees - 32) / 1.8`, torch starts two kernels. The first subtracts, and stores its result in global
+# memory. The second loads that result again, and divides. `lab.profile` times each version, and plots a
+# **profile**.
+#
+# **Predict:** `readings` takes 32 KiB. How many KiB does our kernel load and store in total? How many does
+# torch?
+
+# %%
+lab.profile({"our kernel": to_celsius, "torch": torch_to_celsius}, readings)
+
+# %% tags=["figures"]
+ours, theirs = (row for row in _.simulated.itertuples())
+quoted(
+    "64 KiB, and torch moves 128 KiB",
+    *((row.bytes_read + row.bytes_written) / 1024 for row in (ours, theirs)),
+)
+quoted("both simulated times are a few µs", 1 < ours.duration_us < 10 and 1 < theirs.duration_us < 10)
+quoted(
+    "far above that bound",
+    ours.duration_us > 10 * ours.roofline_us and theirs.duration_us > 10 * theirs.roofline_us,
+)
+
+# %% [markdown]
+# Our kernel moves 64 KiB, and torch moves 128 KiB. Doing several steps while the tile is in the UB is called
+# **fusion**, and it is the most common reason to write a kernel. Another is an **operator** (a tensor
+# operation, such as a new kind of attention) that no library has yet.
+#
+# A plot's title always says whether its times are simulated or measured. The short black line on a simulated
+# bar is the **roofline bound**: the shortest time that the chip's memory and arithmetic speeds allow. The
+# lower panel shows how busy each **pipe** is. A pipe is one unit's queue of instructions.
+#
+# Here both simulated times are a few µs (microseconds), far above that bound. For so small a tensor, most of
+# the time is the fixed cost of starting a kernel. The next lesson shows what fusion saves on millions of
+# elements.
+#
+# ## The course map
+#
+# Read the lessons in this order, row by row. Each takes 30 to 45 minutes.
+#
+# | Part | Lessons |
+# | :-- | :-- |
+# | First kernels | 00 Start here, [01 Elementwise kernels](01_elementwise.ipynb), [02 Block pointers](02_block_pointers.ipynb), [03 Atomics](03_atomics.ipynb), [04 Scans](04_scans.ipynb), [05 Tiling with PyPTO](05_pypto_tiling.ipynb) |
+# | The chip and its tools | [06 The Unified Buffer](06_unified_buffer.ipynb), [07 Vector or scalar](07_vector_or_scalar.ipynb), [08 Debugging](08_debugging.ipynb), [09 Inside PyPTO](09_pypto_inside.ipynb), [10 Profiling](10_profiling.ipynb), [19 Tuning](19_tuning.ipynb) |
+# | Real operators | [11 Softmax and RMSNorm](11_softmax_and_norm.ipynb), [12 Matrix multiplication](12_matmul.ipynb), [13 Attention](13_attention.ipynb), [14 Capstone: a port from a GPU](14_capstone.ipynb) |
+# | Language models | [15 Gathers and RoPE](15_gathers_and_rope.ipynb), [16 Decoding](16_decoding.ipynb), [17 Quantisation](17_quantisation_and_experts.ipynb), [20 Mixture of experts](20_experts.ipynb), [18 A whole model](18_a_whole_model.ipynb) |
+# | Training | [21 Gradients](21_gradients.ipynb), [22 Training](22_training.ipynb) |
+# | The next chip | [23 Ascend 950](23_ascend_950.ipynb) |
+#
+# If you have less time, take a short path after this lesson.
+#
+# | You | Read | You can then |
+# | :-- | :-- | :-- |
+# | are new to kernels | 01, 02, 03, 06, 08, 11, 12 | write and debug a softmax and a matrix multiplication |
+# | come from CUDA | 01, 04, 06, 07, 08, 10, 14 | port a GPU kernel, and make it fast on Ascend |
+# | want only PyPTO, Huawei's other kernel language | 05, 09, and the PyPTO sections of 11 and 12 | write and tune PyPTO kernels |
 #
 # Change any cell you like: your edits are kept when you start the course again. To get the original lesson
-# back, rename your copy and start the course again. `!npulab progress` lists the exercises solved in your saved
-# notebooks.
-#
-# Each later lesson ends with exercises, from easy to hard. An exercise is one cell. It has `...` where your
-# code goes, and its last line calls `lab.exercise`. Until you replace the `...`, that line only says that the
-# exercise is still to do. After that, it tests your kernel on new random data and difficult sizes, and either
-# accepts it or says what is wrong. Under each exercise are hints and a solution, hidden like this:
-#
-# <details>
-# <summary>Click to open</summary>
-#
-# Open one hint at a time, and try again before you open the next.
-#
-# </details>
-#
-# ## The lessons
-#
-# | Lessons | You learn to |
-# | :-- | :-- |
-# | 01 to 04 | Write Triton kernels for tensors of any size and shape, and combine results across programs. |
-# | 05 and 09 | Use PyPTO, Huawei's other kernel language, in which you describe tiles and it plans the cores' work. |
-# | 06 and 07 | Read what Huawei's compiler produced for a kernel, fit the UB, and keep work on the vector unit. |
-# | 08 and 10 | Find out why a kernel is wrong, and why it is slow. |
-# | 11 to 14 | Build real operators: softmax, RMSNorm, matrix multiplication, attention, and a port from a GPU. |
-# | 15 | Read rows by index (gathers), and apply rotary position embeddings (RoPE). |
-# | 16 | Write attention for decoding, in which a language model produces one token at a time. |
-# | 17 | Compute with 8-bit numbers (quantisation), and send each token to a few small layers (experts). |
-# | 18 | Run a whole language model on your own kernels, and find where its time goes. |
+# back, rename your copy and start the course again. `!npulab progress` lists the exercises solved in your
+# saved notebooks.
 #
 # ## Recap
 #
-# A kernel loads a tile from global memory into a core's Unified Buffer, computes on it, and stores the result.
-# The UB holds 192 KiB, and a kernel whose tiles do not fit does not compile. Fusion reduces the bytes moved to
-# and from global memory. We check every kernel against torch before we time it. A simulated time is a
-# prediction, so we trust only large differences.
+# A kernel loads a tile from global memory into a core's Unified Buffer, computes on it, and stores the
+# result. The UB holds 192 KiB, and a kernel whose tiles do not fit does not compile. Fusion reduces the bytes
+# moved to and from global memory. We check every kernel against torch before we time it. A simulated time is
+# a prediction, so we trust only large differences.
 #
 # **Next:** [01 · Elementwise kernels](01_elementwise.ipynb). Huawei describes the hardware in
 # [Basic Architecture](https://www.hiascend.com/document/detail/en/canncommercial/850/opdevg/Ascendcopdevg/atlas_ascendc_10_0008.html),

@@ -12,6 +12,8 @@
 # %% tags=["setup"]
 import npulab as lab
 
+from functools import partial
+
 import torch
 import triton
 import triton.language as tl
@@ -29,19 +31,18 @@ import triton.language as tl
 lab.draw("blocks")
 
 # %% [markdown]
-# The numbers in the top row are **offsets**: the distance of each element from the start of the tensor, counted
-# in elements. A program skips the blocks before its own, and then counts from there. We can try that in plain
-# torch. Change `program` and see which elements it gets.
-
-# %%
-program, block = 2, 8
-(program * block + torch.arange(0, block)).tolist()
-
-# %% [markdown]
-# The first line of the kernel is the same formula, with `tl.program_id(0)` for the id. (A grid can have up to
-# three axes, and the `0` selects the first. This lesson needs only one.) The rest is as in lesson 00: load,
-# compute, store. Each line works on all the positions of the block at once, and we call each position a
-# **lane**.
+# The numbers in the top row are **offsets**: the distance of each element from the start of the tensor,
+# counted in elements. A program skips the blocks before its own, and then counts from there. Each position in
+# a block is called a **lane**. So lane $j$ of program $p$ computes
+#
+# $$
+# \mathrm{out}_i = x_i + y_i, \qquad i = p \cdot \mathrm{BLOCK} + j
+# $$
+#
+# In the kernel, $p$ is `tl.program_id(0)`. (A grid can have up to three axes, and the `0` selects the first.)
+# The function that launches a kernel is its **launcher**. This one starts a program for each block:
+# `triton.cdiv` divides and rounds up. Blocks of 8 are far too small for real work, but they let us see every
+# element.
 
 
 # %% tags=["kernel"]
@@ -53,13 +54,6 @@ def add_blocks_kernel(x_ptr, y_ptr, out_ptr, BLOCK: tl.constexpr):
     tl.store(out_ptr + offsets, x + y)
 
 
-# %% [markdown]
-# The Python function that launches a kernel is its **launcher**. This one must start as many programs as there
-# are blocks. `triton.cdiv` divides and rounds up, so that every element has a program. Blocks of 8 are far too
-# small for real work, but they let us see every element.
-
-
-# %% tags=["kernel"]
 def add_blocks(x, y, block=8):
     out = torch.empty_like(x)
     grid = (triton.cdiv(x.numel(), block),)
@@ -75,22 +69,52 @@ def torch_add(x, y):
 x = torch.randn(32, device=lab.device)
 y = torch.randn(32, device=lab.device)
 lab.check(add_blocks, torch_add, x, y)
-
-# %% [markdown]
-# The sums are correct. To see how they were computed, we use `lab.trace`. It runs the function again and
-# records which program accessed which element. Unlike the diagram above, this picture comes from a real run.
-
-# %%
 lab.trace(add_blocks, x, y)
 
 # %% [markdown]
-# There is a strip for each of the kernel's pointers, and a colour for each program. In JupyterLab, drag the
-# slider to see one program at a time.
+# `lab.trace` records which program accessed which element in a real run. There is a strip for each pointer,
+# and a colour for each program. Drag the slider to see one program at a time.
 #
-# Programs may run in any order, or all at once, and we cannot know which. That is safe here, because each
-# element of the output has exactly one colour: no program reads or changes another program's results. That is
-# what the check meant by "no race". Lesson 03 shows what happens otherwise.
+# Programs may run in any order, or all at once. That is safe here, because each element of the output has
+# exactly one colour. That is what the check means by "no race".
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): turn a picture upside down
 #
+# A picture has `rows` rows of `BLOCK` pixels, and its rows follow each other in memory. So each row is one
+# block. Program 0 copies the first row to the last row, program 1 copies the second row to the row before the
+# last, and so on. Write two lines: `source` is the offsets that this program reads, and `target` is the
+# offsets that it writes.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def flip_kernel(x_ptr, out_ptr, rows, BLOCK: tl.constexpr):
+    # BEGIN SOLUTION
+    source = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    target = (rows - 1 - tl.program_id(0)) * BLOCK + tl.arange(0, BLOCK)
+    # END SOLUTION
+    tl.store(out_ptr + target, tl.load(x_ptr + source))
+
+
+def flip(x):
+    rows, width = x.shape
+    out = torch.empty_like(x)
+    flip_kernel[(rows,)](x, out, rows, BLOCK=width)
+    return out
+
+
+lab.exercise("01-flip", flip)
+
+# %% [markdown] tags=["hint"]
+# The offsets of block `b` are `b * BLOCK + tl.arange(0, BLOCK)`. With 5 rows, program 0 writes block 4, and
+# program 1 writes block 3.
+
+# %% [markdown] tags=["solution"]
+# The last row is number `rows - 1`. A program may read one block and write another, if no two programs write
+# the same element.
+
+# %% [markdown]
 # ## The ragged edge
 #
 # A size that is not a multiple of the block is called **ragged**.
@@ -105,26 +129,15 @@ lab.check(add_blocks, torch_add, x, y, expect="out-of-bounds")
 
 # %% [markdown]
 # Four programs start, and program 3 loads offsets 24 to 31. The tensor's last offset is 26, so five of those
-# are **out of bounds**. A pointer is only an address: it does not contain the tensor's length. The check stops
-# the run at that load, so its picture shows no access to the last three elements.
+# are **out of bounds**. A pointer is only an address: it does not contain the tensor's length.
 #
-# On a device this mistake often raises no error. The load reads the memory after `x`, the store overwrites the
-# memory after `out`, and our 27 sums are all correct. The wrong values appear later, in some other tensor. That
-# is why `lab.check` checks every address when it can, and not only the result.
+# On a device this mistake often raises no error. The store overwrites the memory after `out`, and the wrong
+# values appear later, in some other tensor. That is why `lab.check` checks every address when it can, and not
+# only the result.
 #
-# If we rounded the grid down, the last three elements would not be written. The last program cannot use a
-# shorter block either, because `BLOCK` is fixed when the kernel is compiled. But we can switch some lanes off
-# with a **mask**, which holds one true or false value for each lane. Here is the mask of program 3, in plain
-# torch again.
-
-# %%
-offsets = 3 * 8 + torch.arange(0, 8)
-(offsets < 27).tolist()
-
-# %% [markdown]
-# With this mask, `tl.load` and `tl.store` access memory only in the lanes where it is true. To compute the
-# mask, the kernel needs the length `n`. That is an ordinary argument and not a `tl.constexpr`, so the kernel is
-# not compiled again for every length.
+# The last program cannot use a shorter block, because `BLOCK` is fixed when the kernel is compiled. But it
+# can switch some lanes off with a **mask**, which holds one true or false value for each lane. The length `n`
+# is an ordinary argument and not a `tl.constexpr`, so the kernel is not compiled again for every length.
 
 
 # %% tags=["kernel"]
@@ -149,35 +162,59 @@ lab.check(add_masked, torch_add, x, y)
 lab.trace(add_masked, x, y)
 
 # %% [markdown]
-# Program 3 has eight lanes as before, but five of them are off (the dots in the picture). Those lanes are still
-# part of `x + y`, and may hold any value. That does not matter here, because the masked store discards their
-# sums. When it does matter, `tl.load(..., mask=mask, other=0.0)` lets you choose their value.
+# Program 3 has eight lanes as before, but five of them are off (the dots in the picture). Those lanes are
+# still part of `x + y`, and may hold any value. That does not matter here, because the masked store discards
+# their sums. When it does matter, `tl.load(..., mask=mask, other=0.0)` lets you choose their value.
 #
-# **On Ascend, only a mask like `offsets < n` stops the chip from accessing the masked-off elements.** The chip
-# moves one continuous range of elements at a time, so the compiler turns this mask into a shorter range. A mask
-# such as `x > 0` does not select one range. With such a mask, the chip reads the *whole* block, and a store
-# also writes the whole block back. So put only the range in `mask=`. Put any other condition in
-# `tl.where(condition, a, b)`, which chooses between two values in each lane. `lab.check` finds this mistake:
-# "also run as compiled" means that it ran the code from Huawei's compiler as well as your source.
-#
-# ## On Ascend: one program for each core
-#
-# On a GPU we would now only make the blocks larger, because a GPU is designed to run many thousands of
-# programs. An Ascend vector core runs one program at a time. If there are more programs than cores, the others
-# wait, and each one takes time to start. Also, a launch may have at most 65,535 programs. (Triton-Ascend 3.2.2
-# and later accept more for most kernels. They start one copy for each core, and add a loop over the programs.)
-#
-# So Huawei's advice is to start **one program for each core**, and let it loop over several blocks. With three
-# programs, program 0 takes blocks 0, 3, 6 and so on. Python's `range` can distribute the blocks in this way:
+# **On Ascend, use a mask only for a range, like `offsets < n`.** The chip moves one continuous range of
+# elements at a time. With a mask such as `x > 0`, it reads or writes the *whole* block. Put such a condition
+# in `tl.where(condition, a, b)`, which chooses between two values in each lane. `lab.check` finds this
+# mistake, because it also runs the code from Huawei's compiler.
 
-# %%
-programs, blocks = 3, 8
-{program: list(range(program, blocks, programs)) for program in range(programs)}
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): pad a sentence
+#
+# The sentences of a batch must all have the same length. `ids` holds the `n` tokens of one sentence. Copy
+# them to an output of `length` elements, and fill the rest with −1. So `[7, 4, 9]` with a `length` of 5 gives
+# `[7, 4, 9, -1, -1]`. Write the load and the store.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def pad_kernel(ids_ptr, out_ptr, n, length, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    # BEGIN SOLUTION
+    ids = tl.load(ids_ptr + offsets, mask=offsets < n, other=-1)
+    tl.store(out_ptr + offsets, ids, mask=offsets < length)
+    # END SOLUTION
+
+
+def pad(ids, length):
+    out = ids.new_empty(length)
+    pad_kernel[(triton.cdiv(length, 8),)](ids, out, ids.numel(), length, BLOCK=8)
+    return out
+
+
+lab.exercise("01-pad", pad)
+
+# %% [markdown] tags=["hint"]
+# The two tensors have different lengths, so the load and the store need different masks. `other=` gives a
+# value to the lanes that the load skips.
+
+# %% [markdown] tags=["solution"]
+# Each mask protects its own tensor. The lanes from `n` to `length - 1` are off in the load and on in the
+# store, so they write the value of `other`.
 
 # %% [markdown]
-# We put that `range` around the body of our kernel, and the kernel is complete. `tl.num_programs(0)` is the
-# size of the grid, and `tl.cdiv` is `triton.cdiv` for use inside a kernel. In the offsets, the block's number
-# `block` replaces the program id. This is the pattern to remember.
+# ## On Ascend: one program for each core
+#
+# A GPU is designed to run many thousands of programs. An Ascend vector core runs one program at a time. The
+# others wait, and each one takes time to start. Also, a launch may have at most 65,535 programs.
+# (Triton-Ascend 3.2.2 and later accept more for most kernels, and add a loop themselves.)
+#
+# So Huawei's advice is to start **one program for each core**, and let it loop over several blocks. With
+# three programs and eight blocks, program 1 takes `range(1, 8, 3)`: blocks 1, 4 and 7. In a kernel, the
+# number of programs is `tl.num_programs(0)`. This is the pattern to remember.
 
 
 # %% tags=["kernel"]
@@ -201,28 +238,19 @@ def add(x, y, programs=lab.vector_cores, block=4096, **options):
     return out
 
 
-# %% [markdown]
-# `lab.vector_cores` is the number of vector cores. On `cpu` it is 40, as on an Ascend 910B3. (On a GPU it is a
-# number of programs that keeps the device busy.) The block now has 4,096 elements, because a few large
-# transfers take less time than many small ones. We keep it a power of two: Ascend does not need that, but
-# Triton on a GPU does.
-#
-# To see how the blocks are distributed, we use a small case again. Python's `partial` makes a version of a
-# function with some of its arguments already set.
-
 # %%
-from functools import partial
-
 x = torch.randn(60, device=lab.device)
 y = torch.randn(60, device=lab.device)
-lab.trace(partial(add, programs=3, block=8), x, y)
+lab.trace(partial(add, programs=3, block=8), x, y)  # partial sets some of a function's arguments
 
 # %% [markdown]
-# Each program now has several blocks. Program 1 gets the ragged last block, number 7, as the `range` above showed.
+# Each program now has several blocks. For real work, `add` starts `lab.vector_cores` programs, which is 40 on
+# a 910B3. Its blocks have 4,096 elements, because a few large transfers take less time than many small ones.
+# We keep that size a power of two: Ascend does not need that, but Triton on a GPU does.
 #
-# Most mistakes are at the edges, so we check those sizes: a single element, one less and one more than a whole
-# block, and enough blocks for a second iteration of the loop. The last case is a matrix. An elementwise kernel
-# does not need a tensor's shape, and treats it as one long row.
+# Most mistakes are at the edges, so we check those sizes: a single element, one less and one more than a
+# whole block, and enough blocks for a second iteration of the loop. The last case is a matrix. An elementwise
+# kernel does not need a tensor's shape, and treats it as one long row.
 
 # %%
 for shape in [(1,), (4095,), (4097,), (200_003,), (37, 129)]:
@@ -230,60 +258,75 @@ for shape in [(1,), (4095,), (4097,), (200_003,), (37, 129)]:
     y = torch.randn(shape, device=lab.device)
     lab.check(add, torch_add, x, y)
 
-# %% [markdown]
-# ## What the chip will do with it
+# %% [markdown] tags=["task"]
+# ### Exercise 3 (quick): share the blocks
 #
-# `lab.compile_for_npu` runs Huawei's compiler on the kernel, and reports the result. It needs no NPU. This part
-# of the report marks each line with the unit that runs it.
+# This launcher always starts three programs, for any length. Give the loop its `first`, `stop` and `step`, so
+# that each block is processed exactly once. Try it without looking at `add_kernel`.
 
-# %%
-lab.compile_for_npu(add, x, y).source
+
+# %% tags=["exercise"]
+@triton.jit
+def square_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    # BEGIN SOLUTION
+    first, stop, step = tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)
+    # END SOLUTION
+    for block in range(first, stop, step):
+        offsets = block * BLOCK + tl.arange(0, BLOCK)
+        x = tl.load(x_ptr + offsets, mask=offsets < n)
+        tl.store(out_ptr + offsets, x * x, mask=offsets < n)
+
+
+def square(x):
+    out = torch.empty_like(x)
+    square_kernel[(3,)](x, out, x.numel(), BLOCK=8)
+    return out
+
+
+lab.exercise("01-square", square)
+
+# %% [markdown] tags=["hint"]
+# All three count blocks, not elements. Which block is this program's first? How many blocks are there,
+# including a ragged one? How many programs share them?
+
+# %% [markdown] tags=["solution"]
+# Each program starts at its own id, and skips the blocks of the other programs. A program with no block runs
+# the loop zero times.
 
 # %% [markdown]
-# The loads and the store are transfers between global memory and the UB, and the addition runs on the vector
-# unit. The lines that compute `offsets` and `mask` need no vector work. They describe one continuous range of
-# memory, so the compiler replaces them with a start and a length. The first line of the report says that the
-# kernel fits the UB. Lessons 06 and 07 explain its other terms.
-#
 # ## Is it fast?
 #
 # We check kernels on small tensors, but we profile them on large ones. The chip has a 192 MiB **L2 cache**
-# between the cores and global memory. Data that fits in this cache moves faster, so we use more data than that.
-# The timing model does not need the values, so `torch.empty` is enough.
+# between the cores and global memory. Data that fits in this cache moves faster, so we use more data than
+# that. The timing model does not need the values, so `torch.empty` is enough.
 #
-# Let us test Huawei's advice on 2²⁵ elements. We compare one program for each block (`add_masked`) with one
-# program for each core (`add`), at two block sizes.
-#
-# **Predict:** with blocks of 1,024, a common size on a GPU, `add_masked` starts 32,768 programs. How many must
-# each core run, one after another?
+# **Predict:** with blocks of 1,024, a common size on a GPU, `add_masked` starts 32,768 programs. How many
+# must each core run, one after another?
 
 # %%
 x = torch.empty(2**25, device=lab.device)
 y = torch.empty(2**25, device=lab.device)
-versions = {
-    "program per block, 1,024": partial(add_masked, block=1024),
-    "program per core, 1,024": partial(add, block=1024),
-    "program per block, 4,096": partial(add_masked, block=4096),
-    "program per core, 4,096": add,
-    "torch": torch_add,
-}
+versions = {"program per block": partial(add_masked, block=1024), "program per core": add, "torch": torch_add}
 lab.profile(versions, x, y)
 
+# %% tags=["figures"]
+per_block, ours, theirs = _.simulated.itertuples()
+quoted("about 820 programs", x.numel() / 1024 / lab.vector_cores)
+quoted("much longer than the others", per_block.duration_us > 1.5 * max(ours.duration_us, theirs.duration_us))
+quoted("close to the roofline bound", all(row.duration_us < 1.15 * row.roofline_us for row in (ours, theirs)))
+
 # %% [markdown]
-# In the first version, each core must run about 820 programs, and it spends more time starting them than
-# adding. So that version's simulated time is more than twice that of the others. With blocks of 4,096 there are
-# a quarter as many programs, and starting them no longer limits the speed. One program for each core is fast
-# with both block sizes, and it never exceeds the limit on programs. (A GPU starts programs cheaply, so its
-# measured times can have a different order. The same is true where Triton-Ascend adds the loop itself.)
+# Each core must run about 820 programs, and each program moves little data. So that version's simulated time
+# is much longer than the others. (A GPU starts programs cheaply, so its measured times can have a different
+# order.)
 #
-# The other four versions are all at the roofline bound. Here that is the time to move three tensors at the
+# `add` and torch are both close to the roofline bound. Here that is the time to move three tensors at the
 # memory's full **bandwidth**, its rate in bytes per second. Such a kernel is **memory-bound**: it spends its
 # time waiting for data, and faster arithmetic would not help.
 #
-# The same is true on real hardware. The command `npulab bench` recorded the next plot earlier, on the device in
-# the title. It ran this same `add` on 2²⁶ elements, with a grid and a block chosen for that device. The second
-# bar is ordinary, or **eager**, torch. The third is `torch.compile`, which generates kernels from a torch
-# function.
+# The same is true on real hardware. The next plot was recorded earlier, on the device in its title. It
+# compares this same `add` with ordinary, or **eager**, torch, and with `torch.compile`, which generates
+# kernels from a torch function.
 
 # %%
 lab.recorded("add", add)
@@ -305,16 +348,19 @@ for dtype in dtypes:
     lab.check(add, torch_add, x, y)
 
 # %% [markdown]
-# `lab.check` requires integers to match exactly. For floats it allows a rounding error that depends on the
-# dtype.
+# The int64 line says "scalar on Ascend". To see why, we run Huawei's compiler with `lab.compile_for_npu`. Its
+# report marks each line with the unit that runs it.
+
+# %%
+wide = torch.arange(1024, device=lab.device)  # torch makes integers int64 by default
+lab.compile_for_npu(add, wide, wide).source
+
+# %% [markdown]
+# The loads and the store are transfers. But this chip's vector unit cannot add 64-bit integers, so the scalar
+# unit adds them, one element at a time. Lessons 06 and 07 explain the rest of this report.
 #
-# The int64 line says "scalar on Ascend". This chip's vector unit cannot add 64-bit integers, so the compiler
-# uses the scalar unit, which adds one element at a time. The result is correct, and we will soon see what it
-# costs.
-#
-# The eighth dtype is bool, for which torch's `+` means *or*. In a kernel each bool is a byte that holds 0 or 1,
-# and adding two of those could give 2. So we write the *or* directly, with `|`. Only the kernel's last line is
-# new.
+# The eighth dtype is bool, for which torch's `+` means *or*. A bool is a byte that holds 0 or 1, and a sum
+# could give 2. So this kernel uses `|`.
 
 
 # %% tags=["kernel"]
@@ -356,30 +402,35 @@ y = torch.empty(2**26, device=lab.device)
 pairs = {dtype: (x.view(dtype), y.view(dtype)) for dtype in [*dtypes, torch.bool]}
 lab.profile({"triton": add_any, "torch": torch_add}, cases=pairs)
 
-# %% [markdown]
-# They do not. Seven dtypes have the same simulated time, about 750 µs on a 910B3. A memory-bound kernel's time
-# depends on its bytes, and not on its number of elements. So for the same number of elements, float16 takes
-# half the time of float32.
-#
-# The exception is int64. Our kernel's simulated time is more than ten times the roofline bound, and the lower
-# panel shows why: the scalar unit is busy almost all the time. (The timing model does not know how torch's own
-# operator handles int64, so do not rely on torch's simulated int64 bar.) torch makes integer tensors int64 by
-# default, so on Ascend use int32 where you can. [Lesson 07](07_vector_or_scalar.ipynb) has more on this.
+# %% tags=["figures"]
+times = list(_.simulated.query("name == 'triton'")["duration_us"])
+slow = times.pop(dtypes.index(torch.int64))
+quoted("Seven dtypes have nearly the same simulated time", max(times) < 1.15 * min(times))
+quoted("several times as long", slow > 3 * max(times))
 
 # %% [markdown]
+# They do not. Seven dtypes have nearly the same simulated time. A memory-bound kernel's time depends on its
+# bytes, and not on its number of elements.
+#
+# With int64, our kernel takes several times as long, because the scalar unit limits it. (The timing model
+# does not know how torch handles int64, so do not rely on that bar.) On Ascend, use int32 where you can.
+#
 # ## Fusion: moving fewer bytes
 #
-# The feed-forward layers of Llama, Qwen and many other models use an activation called **SwiGLU**. It takes two
-# tensors and computes `silu(gate) * up`, where `silu(g)` is `g * sigmoid(g)`. Eager torch runs each operation
-# as a separate kernel, as soon as Python reaches it.
+# The feed-forward layers of Llama, Qwen and many other models use an activation called **SwiGLU**. Eager
+# torch computes it with two kernels.
 
 # %%
 lab.draw("fusion")
 
 # %% [markdown]
-# Each arrow moves a whole tensor. The two orange arrows only write a temporary value to global memory and read
-# it back. In a fused kernel that value stays in the UB. The kernel is our usual pattern with a different
+# Each arrow moves a whole tensor. The two orange arrows only write a temporary value to global memory and
+# read it back. In a fused kernel that value stays in the UB. The kernel is our usual pattern with a different
 # formula.
+#
+# $$
+# \mathrm{out}_i = \mathrm{gate}_i \cdot \sigma(\mathrm{gate}_i) \cdot \mathrm{up}_i, \qquad \sigma(g) = \frac{1}{1 + e^{-g}}
+# $$
 
 
 # %% tags=["kernel"]
@@ -406,17 +457,6 @@ def torch_swiglu(gate, up):
     return torch.nn.functional.silu(gate) * up
 
 
-# %% [markdown]
-# Inside a kernel, functions come from `tl`, like `tl.sigmoid` here. You cannot call torch's functions. Python's
-# `if` cannot choose separately for each lane, so use `tl.where(condition, a, b)`, which works like
-# `torch.where`.
-#
-# Notice `.to(tl.float32)`. Models often keep tensors in 16 bits, and rounding to 16 bits after every step would
-# increase the error. So we convert each block to float32 in the UB, which moves no extra bytes to or from
-# global memory. `tl.store` then rounds once, to the dtype of the output. Always write this conversion yourself.
-# Only Triton-Ascend 3.2.0 does it inside `tl.sigmoid`, and 3.6.0 refuses 16-bit inputs to most of its math
-# functions.
-
 # %%
 for dtype in (torch.float32, torch.float16, torch.bfloat16):
     gate = torch.randn(5, 1001, dtype=dtype, device=lab.device)
@@ -424,6 +464,12 @@ for dtype in (torch.float32, torch.float16, torch.bfloat16):
     lab.check(swiglu, torch_swiglu, gate, up)
 
 # %% [markdown]
+# The function $\sigma$ is `tl.sigmoid`. Inside a kernel, functions come from `tl`: you cannot call torch's.
+#
+# Notice `.to(tl.float32)`. Rounding to 16 bits after every step would increase the error. So we compute in
+# float32, which moves no extra bytes, and `tl.store` rounds once, to the dtype of the output. Always write
+# this conversion yourself: Triton-Ascend 3.6.0 refuses 16-bit inputs to most of its math functions.
+#
 # **Predict:** we move three tensors, and torch moves five. How many times faster should our kernel be?
 
 # %%
@@ -431,30 +477,30 @@ gate = torch.empty(2**26, device=lab.device)
 up = torch.empty(2**26, device=lab.device)
 lab.profile({"triton": swiglu, "torch": torch_swiglu}, gate, up)
 
+# %% tags=["figures"]
+ours, theirs = _.simulated["duration_us"]
+quoted("about 1.7 times", theirs / ours, within=0.1)
+
 # %% [markdown]
-# The simulated times have the same ratio as the bytes: 5 ÷ 3, or about 1.67. Each version is at its own
-# roofline bound, so torch's two kernels are not slow. They only move more bytes. Our SwiGLU also takes the same
-# simulated time as our addition, because the vector unit computes the sigmoid while other blocks are loaded and
-# stored. So you can count bytes on paper to decide whether a kernel is worth writing.
-#
-# A fair comparison also includes `torch.compile`, which can fuse operations too. The timing model cannot
-# simulate it, so here is a recording from a GPU.
+# In the simulation it is about 1.7 times as fast, which is the ratio of the bytes, 5 ÷ 3. The sigmoid adds
+# almost no time, because the vector unit computes it while other blocks are loaded and stored. So you can
+# count bytes on paper to decide whether a kernel is worth writing. Here is a recording from a GPU.
 
 # %%
 lab.recorded("swiglu", swiglu)
 
 # %% [markdown]
-# The measured speed-up over eager torch is close to 5 ÷ 3 here too. `torch.compile` makes the same three moves
-# as we do, and is as fast. For a simple chain of elementwise steps, try it first. Your own kernel is useful
-# when `torch.compile` does not find the best plan, and the later lessons are about such cases.
+# The measured speed-up over eager torch is close to 5 ÷ 3 here too. `torch.compile` makes the same three
+# moves as we do, and is as fast. For a simple chain of elementwise steps, try it first. Your own kernel is
+# useful when `torch.compile` does not find the best plan, and the later lessons are about such cases.
 #
 # ## Exercises
 #
-# Replace the `...` and run the cell. Some exercises also set a **budget**, such as a limit on the bytes that
-# you may move. Then an answer must be correct and also stay within the budget.
+# Now write whole kernels. Some exercises set a **budget**, such as a limit on the bytes that you may move.
+# Then an answer must be correct and also stay within the budget.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): ReLU
+# ### Exercise 4 (easy): ReLU
 #
 # Write the body of a kernel that computes `torch.relu(x)`: a negative element becomes 0, and the others stay as
 # they are. `x` is a contiguous float32 tensor of any size. The launcher is ready, and starts one program for
@@ -495,7 +541,7 @@ lab.exercise("01-relu", relu)
 # Ascend, use one program for each core and a loop, as `add` does.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): an optimizer step in one kernel
+# ### Exercise 5 (medium): an optimizer step in one kernel
 #
 # Gradient descent with momentum updates two tensors:
 #
@@ -551,7 +597,7 @@ lab.exercise("01-momentum", momentum_step)
 # large tensor takes about half the time. The "fused optimizers" of training libraries use the same idea.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): unpack 8-bit weights
+# ### Exercise 6 (hard): unpack 8-bit weights
 #
 # To save memory, a model's weights are often kept as int8 codes, with one float32 scale for each group of
 # consecutive codes. Here a group is 1,024 codes, and the last group may be shorter. Element `i` of the result

@@ -12,6 +12,8 @@
 # %% tags=["setup"]
 import npulab as lab
 
+from functools import partial
+
 import torch
 import triton
 import triton.language as tl
@@ -19,9 +21,13 @@ import triton.language as tl
 # %% [markdown]
 # ## Strides
 #
-# Memory has no rows or columns. It is one line of elements, and a tensor has a rule for finding each element in
-# that line. For each axis the tensor keeps a **stride**: how many elements to skip for one step along that
-# axis. So `x[row, col]` is at offset `row * row_stride + col * col_stride`.
+# Memory has no rows or columns. It is one line of elements, and a tensor has a rule for finding each element
+# in that line. For each axis the tensor keeps a **stride**: how many elements to skip for one step along that
+# axis. If $s_0$ is `row_stride` and $s_1$ is `col_stride`, then `x[row, col]` is at
+#
+# $$
+# \mathrm{offset} = \mathrm{row} \cdot s_0 + \mathrm{col} \cdot s_1
+# $$
 
 # %%
 lab.draw("strides")
@@ -44,7 +50,42 @@ x = torch.randn(3, 4, device=lab.device)
 # A kernel receives only a pointer, and all three tensors have the same address. Lesson 01's `add` avoided the
 # problem with `.contiguous()`, which makes a contiguous copy if one is needed. It is cheaper to pass the
 # strides to the kernel.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): read one row
 #
+# Copy row number `row` of a matrix into a vector. The matrix may be a transposed view or a slice. `col` holds
+# the numbers of all the columns. Write the line that computes `offsets`, the positions of that row's elements
+# in `x`.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def one_row_kernel(x_ptr, out_ptr, row, row_stride, col_stride, COLS: tl.constexpr):
+    col = tl.arange(0, COLS)
+    # BEGIN SOLUTION
+    offsets = row * row_stride + col * col_stride
+    # END SOLUTION
+    tl.store(out_ptr + col, tl.load(x_ptr + offsets))
+
+
+def one_row(x, row):
+    out = x.new_empty(x.shape[1])
+    one_row_kernel[(1,)](x, out, row, *x.stride(), COLS=x.shape[1])
+    return out
+
+
+lab.exercise("02-one-row", one_row)
+
+# %% [markdown] tags=["hint"]
+# Use the formula above. Do not assume that the elements of a row are neighbours, or that a row starts where
+# the previous row ends.
+
+# %% [markdown] tags=["solution"]
+# The strides say where the elements are, and the shape only says how many there are. So the same line works
+# for every view.
+
+# %% [markdown]
 # ## A tile by offsets
 #
 # A two-dimensional tile needs a table of offsets. We make it by **broadcasting**: `[:, None]` turns the row
@@ -95,15 +136,53 @@ lab.trace(copy_offsets, x)
 # extend past an edge. Because the kernel receives the strides, it is also correct for the transposed view and
 # the slice.
 #
-# The dots show the addresses of the masked-off lanes. Why are some in the two *left* columns? They belong to the
-# tiles on the right: in memory, the end of a row is followed by the start of the next row. Without
+# The dots show the addresses of the masked-off lanes. Why are some in the two *left* columns? They belong to
+# the tiles on the right: in memory, the end of a row is followed by the start of the next row. Without
 # `col < cols`, those lanes would access real elements that belong to another program.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): a multiplication table
 #
+# Compute `out[row, col] = a[row] * b[col]` for two vectors. The output is contiguous, with the shape
+# `(rows, cols)`. The kernel has loaded `a` as a column and `b` as a row. Write the mask and the store.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def table_kernel(a_ptr, b_ptr, out_ptr, rows, cols, TILE: tl.constexpr):
+    row = tl.program_id(0) * TILE + tl.arange(0, TILE)[:, None]
+    col = tl.program_id(1) * TILE + tl.arange(0, TILE)[None, :]
+    a = tl.load(a_ptr + row, mask=row < rows)
+    b = tl.load(b_ptr + col, mask=col < cols)
+    # BEGIN SOLUTION
+    mask = (row < rows) & (col < cols)
+    tl.store(out_ptr + row * cols + col, a * b, mask=mask)
+    # END SOLUTION
+
+
+def table(a, b):
+    rows, cols = len(a), len(b)
+    out = a.new_empty(rows, cols)
+    table_kernel[(triton.cdiv(rows, 8), triton.cdiv(cols, 8))](a, b, out, rows, cols, TILE=8)
+    return out
+
+
+lab.exercise("02-table", table)
+
+# %% [markdown] tags=["hint"]
+# `a * b` broadcasts to a whole tile. How far apart do the output's rows start? Join the two conditions of the
+# mask with `&`, and put each in round brackets.
+
+# %% [markdown] tags=["solution"]
+# The values, the offsets and the mask are each made from a column and a row, so all three have the shape of
+# the tile.
+
+# %% [markdown]
 # ## A tile by block pointer
 #
-# Most of that kernel computes offsets and masks, and any kernel that reads a tile would repeat those lines.
-# With a **block pointer** we only describe the matrix and the tile, and the compiler does the arithmetic. You
-# can think of a block pointer as a window on a matrix.
+# Any kernel that reads a tile would repeat those offsets and masks. With a **block pointer** we only describe
+# the matrix and the tile, and the compiler does the arithmetic. You can think of a block pointer as a window
+# on a matrix.
 
 # %%
 lab.draw("block_pointer")
@@ -120,7 +199,7 @@ lab.draw("block_pointer")
 # %% tags=["kernel"]
 @triton.jit
 def my_window(ptr, rows, cols, TILE: tl.constexpr):
-    """This program's tile of a contiguous matrix."""
+    """This program's tile of a contiguous matrix. Making it moves no data."""
     return tl.make_block_ptr(
         base=ptr,
         shape=(rows, cols),
@@ -131,11 +210,6 @@ def my_window(ptr, rows, cols, TILE: tl.constexpr):
     )
 
 
-# %% [markdown]
-# Making a block pointer moves no data. `tl.load` and `tl.store` do that, a whole window at a time.
-
-
-# %% tags=["kernel"]
 @triton.jit
 def copy_unchecked_kernel(x_ptr, out_ptr, rows, cols, TILE: tl.constexpr):
     values = tl.load(my_window(x_ptr, rows, cols, TILE))
@@ -152,10 +226,8 @@ def copy_unchecked(x, tile=4):
 lab.check(copy_unchecked, torch.clone, torch.randn(8, 12, device=lab.device))
 
 # %% [markdown]
-# ## The ragged edge again
-#
-# **Predict:** the block pointer contains the matrix's shape. Will the kernel work on a 5×7 matrix, whose sides
-# are not multiples of the 4×4 tile?
+# **Predict:** the block pointer contains the matrix's shape. Will the kernel work on a 5×7 matrix, whose
+# sides are not multiples of the 4×4 tile?
 
 # %%
 ragged = torch.randn(5, 7, device=lab.device)
@@ -191,7 +263,43 @@ lab.trace(copy_checked, ragged)
 # do not matter. When they do matter, give the load `padding_option="zero"`. (Huawei's compiler accepts that
 # option, although its manual lists it as unsupported.) A block pointer takes no `mask` or `other`. So use
 # offsets for any pattern that is not a rectangle, and for any other padding value.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 3 (quick): cut out a patch
 #
+# Copy the `TILE` × `TILE` patch of a contiguous matrix whose top left corner is at `(top, left)`. Where the
+# patch extends past the edge of the matrix, it holds zeros. Write two lines: make a block pointer, and load
+# `values` through it.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def patch_kernel(x_ptr, out_ptr, rows, cols, top, left, TILE: tl.constexpr):
+    # BEGIN SOLUTION
+    source = tl.make_block_ptr(x_ptr, (rows, cols), (cols, 1), (top, left), (TILE, TILE), (1, 0))
+    values = tl.load(source, boundary_check=(0, 1), padding_option="zero")
+    # END SOLUTION
+    target = tl.make_block_ptr(out_ptr, (TILE, TILE), (TILE, 1), (0, 0), (TILE, TILE), (1, 0))
+    tl.store(target, values)
+
+
+def patch(x, top, left):
+    out = x.new_empty(8, 8)
+    patch_kernel[(1,)](x, out, *x.shape, top, left, TILE=8)
+    return out
+
+
+lab.exercise("02-patch", patch)
+
+# %% [markdown] tags=["hint"]
+# The arguments are `base`, `shape`, `strides`, `offsets`, `block_shape` and `order`. The first three describe
+# the whole matrix. The load needs `boundary_check` and `padding_option`.
+
+# %% [markdown] tags=["solution"]
+# `shape` tells the load where the matrix ends. The store needs no check, because its window is exactly the
+# output.
+
+# %% [markdown]
 # ## Moving the window
 #
 # A loop does not need a new block pointer in each iteration. `tl.advance` moves a window by a given number of
@@ -225,17 +333,55 @@ lab.check(copy_sliding, torch.clone, vector)
 lab.trace(copy_sliding, vector)
 
 # %% [markdown]
-# The trace shows the same distribution of blocks as lesson 01's loop.
+# The trace shows the same distribution of blocks as lesson 01's loop. Notice the assignments. `tl.advance`
+# does not change the block pointer that you give it: it returns a new one.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 4 (quick): repeat a tile
 #
-# Notice the assignments. `tl.advance` does not change the block pointer that you give it: it returns a new one.
-# Delete the `source =` inside the loop and run both cells again, to see what `lab.check` reports.
-#
+# The output holds several copies of one square tile, side by side. `target` starts as a window on the first
+# copy. Write the loop's two lines: store `values`, and move the window to the next copy. The output's width
+# `cols` is a multiple of `TILE`.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def repeat_kernel(x_ptr, out_ptr, cols, TILE: tl.constexpr):
+    values = tl.load(tl.make_block_ptr(x_ptr, (TILE, TILE), (TILE, 1), (0, 0), (TILE, TILE), (1, 0)))
+    target = tl.make_block_ptr(out_ptr, (TILE, cols), (cols, 1), (0, 0), (TILE, TILE), (1, 0))
+    for _ in range(0, cols, TILE):
+        # BEGIN SOLUTION
+        tl.store(target, values)
+        target = tl.advance(target, (0, TILE))
+        # END SOLUTION
+
+
+def repeat(x, copies):
+    tile = len(x)
+    out = x.new_empty(tile, tile * copies)
+    repeat_kernel[(1,)](x, out, tile * copies, TILE=tile)
+    return out
+
+
+lab.exercise("02-repeat", repeat)
+
+# %% [markdown] tags=["hint"]
+# `tl.advance` takes one distance for each axis: first down, then across. Both are counted in elements.
+
+# %% [markdown] tags=["solution"]
+# The tile is loaded once and stays in the core. Only the window moves.
+
+# %% [markdown]
 # ## Three dimensions
 #
-# A third axis needs no new idea, but the offsets are harder to read. Take a contiguous tensor of shape
-# `(A, B, C)`. A step along the last axis skips 1 element. A step along the middle axis skips a row of `C`
-# elements, and a step along the first skips a whole matrix of `B * C`. Here is a copy written in both ways. The
-# tensors are small, so one program takes a whole tensor as its tile, and there is no edge to check.
+# A third axis needs no new idea. In a contiguous tensor of shape `(A, B, C)`, element `[a, b, c]` is at
+#
+# $$
+# \mathrm{offset} = a \cdot (B \cdot C) + b \cdot C + c
+# $$
+#
+# Here is a copy written in both ways. The tensors are small, so one program takes a whole tensor as its tile,
+# and there is no edge to check.
 
 
 # %% tags=["kernel"]
@@ -277,12 +423,12 @@ for shape in [(2, 256, 16), (8, 8, 4)]:
 # %% [markdown]
 # ## What `order` is for
 #
-# You might expect `order=(2, 1, 0)` to reverse the axes, but those kernels were plain copies. `order` moves no
-# element. It lists the axes from the smallest stride to the largest, to tell the compiler the layout in memory.
-# For a contiguous tensor the last axis always comes first: `(0,)`, `(1, 0)` or `(2, 1, 0)`.
+# You might expect `order=(2, 1, 0)` to reverse the axes, but those kernels were plain copies. `order` moves
+# no element. It lists the axes from the smallest stride to the largest, to tell the compiler the layout in
+# memory. For a contiguous tensor the last axis always comes first: `(0,)`, `(1, 0)` or `(2, 1, 0)`.
 #
-# In a transposed view, axis 0 has stride 1, so the correct order is `(0, 1)`. Does a wrong order matter? This
-# kernel takes any strides, and lets us choose which axis to name first.
+# In a transposed view, axis 0 has stride 1, so the correct order is `(0, 1)`. This kernel takes any strides,
+# and lets us choose which axis to name first.
 
 
 # %% tags=["kernel"]
@@ -306,26 +452,21 @@ def copy_view(x, order, tile=64):
 
 
 # %%
-from functools import partial
-
 transposed = torch.randn(100, 130, device=lab.device).t()
 lab.check(partial(copy_view, order=(0, 1)), torch.clone, transposed)
-lab.compile_for_npu(partial(copy_view, order=(0, 1)), transposed).summary
 
 # %% [markdown]
-# With the correct `order`, Huawei's compiler loads the tile in memory order, and transposes it in the Unified
-# Buffer (UB). That needs space for two tiles of 16 KiB. Now we try the same strides with the usual order:
+# **Predict:** now we keep those strides, and give the usual order `(1, 0)`. The strides alone say where each
+# element is. Can a wrong `order` change the result?
 
 # %%
 lab.check(partial(copy_view, order=(1, 0)), torch.clone, transposed, expect="miscompiled")
-lab.compile_for_npu(partial(copy_view, order=(1, 0)), transposed).summary
 
 # %% [markdown]
-# The compiler assumes that `order` is correct. With the wrong one, it gives each 4-byte element its own 32
-# bytes of the UB, and needs 128 KiB instead of 32 KiB. It also checks the edge of the matrix on the wrong axis,
-# so the result is wrong. On a GPU the result would be correct. The check calls this **miscompiled**: the Triton
-# source is correct, but the code that the chip would run is wrong. Huawei's manual forbids swapping the strides
-# without changing `order`. So on Ascend, **when you swap the strides, swap `order` too**.
+# On a GPU it cannot, but on Ascend it does. Huawei's compiler trusts `order`, and checks the edge of the
+# matrix on the wrong axis. The check calls this **miscompiled**: the Triton source is correct, but the code
+# that the chip would run is wrong. Huawei's manual has a rule for this:
+# **when you swap the strides, swap `order` too**.
 #
 # ## A fast transpose
 #
@@ -333,8 +474,8 @@ lab.compile_for_npu(partial(copy_view, order=(1, 0)), transposed).summary
 # slow for scattered elements. A simple transpose that writes along rows must read down columns, where
 # consecutive elements are a whole row apart.
 #
-# Tiles avoid this. We read a tile row by row, transpose it inside the core with `tl.trans`, and write it row by
-# row at the mirrored position. So every read and every write of global memory is a run.
+# Tiles avoid this. We read a tile row by row, transpose it inside the core with `tl.trans`, and write it row
+# by row at the mirrored position. So every read and every write of global memory is a run.
 
 # %%
 lab.draw("transpose_tile")
@@ -344,6 +485,10 @@ lab.draw("transpose_tile")
 # row, and compute a tile's position from its number with `//` and `%`. With 3 tiles across, tile 7 is
 # `7 // 3 = 2` down and `7 % 3 = 1` across. Notice that in `target`, every pair of sizes and positions is
 # swapped.
+#
+# $$
+# \mathrm{out}_{\mathrm{col}, \mathrm{row}} = x_{\mathrm{row}, \mathrm{col}}
+# $$
 
 
 # %% tags=["kernel"]
@@ -391,28 +536,22 @@ def torch_transpose(x):
 lab.trace(partial(transpose, tile=(4, 8)), torch.randn(12, 24, device=lab.device))
 
 # %% [markdown]
-# Follow one program id from the input to the output. Program 1 reads the second tile of the top row, and writes
-# the second tile of the left column. Both matrices are contiguous, so both orders are `(1, 0)`.
+# Follow one program id from the input to the output. Program 1 reads the second tile of the top row, and
+# writes the second tile of the left column. Both matrices are contiguous, so both orders are `(1, 0)`.
 #
 # With a square matrix, we would not notice if we had confused `rows` and `cols`. So we check shapes that are
-# not square. Each line gives the shape of the result. Then we look at the compiler's report.
+# not square.
 
 # %%
 for shape in [(64, 128), (1, 70), (130, 1), (500, 700)]:
     x = torch.randn(shape, device=lab.device)
     lab.check(transpose, torch_transpose, x)
 
-# %%
-lab.compile_for_npu(transpose, x).source
-
 # %% [markdown]
-# In the compiler's report, the load and the store are transfers, and `tl.trans` is the only work for the vector
-# unit.
-#
 # ## Is it fast?
 #
-# We transpose a matrix of 2²⁶ elements with two tile sizes. A transpose cannot be faster than a plain copy, so
-# we time a copy too.
+# We transpose a matrix of 2²⁶ elements with two tile sizes. A transpose cannot be faster than a plain copy,
+# so we time a copy too.
 #
 # **Predict:** every version reads the matrix once and writes it once. Does the tile size matter?
 
@@ -426,14 +565,18 @@ versions = {
 }
 lab.profile(versions, x)
 
+# %% tags=["figures"]
+small, large, _torch, copy = _.simulated["duration_us"]
+quoted("close to the copy's", large < copy / 0.85)
+quoted("several times longer", small > 3 * large)
+
 # %% [markdown]
-# All four move the same bytes, so they have the same roofline bound. With 64×64 tiles, our simulated time
-# reaches that bound. With 8×8 tiles it is several times longer. A row of such a tile is a run of only 32 bytes,
-# and there are 64 times as many transfers, each with a fixed cost. The timing model's cost for short runs is an
-# assumption, so do not rely on the exact ratio.
+# It does. With 64×64 tiles, our simulated time is close to the copy's. With 8×8 tiles it is several times
+# longer. A row of such a tile is a run of only 32 bytes, and there are 64 times as many transfers, each with
+# a fixed cost.
 #
-# torch's simulated time is also an assumption. The model has no measurement of torch's transpose, so it treats
-# it as an ideal copy. The real operator may be much slower, as it is on the GPU in this recording.
+# torch's simulated time is an assumption. The model has no measurement of torch's transpose, so it treats it
+# as an ideal copy. The real operator may be much slower, as it is on the GPU in this recording.
 
 # %%
 lab.recorded("transpose", transpose)
@@ -446,7 +589,7 @@ lab.recorded("transpose", transpose)
 # ## Exercises
 
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): crop a picture
+# ### Exercise 5 (easy): crop a picture
 #
 # Copy `x[top : top + height, left : left + width]` into a new tensor, using block pointers. `x` is a contiguous
 # float32 matrix, and the crop is always inside it. There is one program for each tile of the *output*, and
@@ -490,7 +633,7 @@ lab.exercise("02-crop", crop)
 # a large crop on Ascend, use larger tiles and one program for each core, as `transpose` does.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): add a bias to every row
+# ### Exercise 6 (medium): add a bias to every row
 #
 # Compute `x + bias`, for a float32 matrix `x` and a contiguous vector `bias` with one element for each column.
 # `x` may be a slice of a wider matrix, so its strides are `(row_stride, 1)`. The output is contiguous.
@@ -539,7 +682,7 @@ lab.exercise("02-add-bias", add_bias)
 # `row_stride`, the kernel reads a slice directly. `.contiguous()` would need an extra read and write.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): channels last
+# ### Exercise 7 (hard): channels last
 #
 # A batch of images `x` is a float32 tensor of shape `(images, channels, pixels)`. Return a new contiguous tensor of
 # shape `(images, pixels, channels)`, with the values of `x.transpose(1, 2)`. The last axis of `x` has stride 1, but

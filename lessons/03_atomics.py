@@ -29,9 +29,13 @@ import triton.language as tl
 lab.draw("reduction")
 
 # %% [markdown]
-# The picture shows something new. In an elementwise kernel, the lanes past the end of the data did not matter,
-# because the store discarded them. A reduction has no mask: it uses every lane. So now the values in those
-# lanes matter. We call them the **padding**, and we choose them with the load's `other=`.
+# The picture shows something new. In an elementwise kernel, the lanes past the end of the data did not
+# matter, because the store discarded them. A reduction has no mask: it uses every lane. So now the values in
+# those lanes matter. We call them the **padding**, and we choose them with the load's `other=`.
+#
+# $$
+# \mathrm{out} = \max(x_0, \ldots, x_{n-1}, \mathrm{PADDING}, \ldots, \mathrm{PADDING})
+# $$
 
 
 # %% tags=["kernel"]
@@ -65,13 +69,49 @@ lab.check(partial(tile_max, padding=float("-inf")), torch_max, negative)
 # %% [markdown]
 # The kernel returned the padding. The padding must be a value that cannot change the result. That value is
 # called the operation's **identity**: 0 for a sum, −∞ for a maximum, +∞ for a minimum. Random test data would
-# not show this mistake, because it nearly always has a value above zero. Always test a maximum on numbers that
-# are all negative.
+# not show this mistake, because it nearly always has a value above zero. Always test a maximum on numbers
+# that are all negative.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): the lowest price
 #
+# `x` holds `n` prices, and `n` is at most `BLOCK`. Write two lines: load them, and store the lowest price at
+# `out_ptr`.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def cheapest_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    offsets = tl.arange(0, BLOCK)
+    # BEGIN SOLUTION
+    x = tl.load(x_ptr + offsets, mask=offsets < n, other=float("inf"))
+    tl.store(out_ptr, tl.min(x, axis=0))
+    # END SOLUTION
+
+
+def cheapest(x):
+    out = x.new_empty(())
+    cheapest_kernel[(1,)](x, out, x.numel(), BLOCK=16)
+    return out
+
+
+lab.exercise("03-cheapest", cheapest)
+
+# %% [markdown] tags=["hint"]
+# The reduction is `tl.min`. Which padding is never lower than a real price?
+
+# %% [markdown] tags=["solution"]
+# The identity of a minimum is +∞. With a padding of 0, the result would be 0 whenever the block is not full.
+
+# %% [markdown]
 # ## Many programs, one result
 #
-# A large tensor needs many programs. The obvious plan for a sum is that each program reduces its own block, and
-# adds the result to a shared total: it loads the total, adds, and stores the total back.
+# A large tensor needs many programs. The obvious plan for a sum is that each program $p$ reduces its own
+# block, and adds the result to a shared total: it loads the total, adds, and stores the total back.
+#
+# $$
+# \mathrm{total} \leftarrow \mathrm{total} + \sum_{j=0}^{\mathrm{BLOCK}-1} x_{p \cdot \mathrm{BLOCK} + j}
+# $$
 
 
 # %% tags=["kernel"]
@@ -133,30 +173,73 @@ lab.check(atomic_sum, torch.sum, x)
 lab.trace(atomic_sum, x)
 
 # %% [markdown]
-# The four programs still update one element, but now only with atomics, and that is safe. Notice that the total
-# starts as the identity, and that the *launcher* sets it. Program 0 cannot safely set it, because program 3
-# might already have added its sum. For the same reason, no program can assume that the total is complete. Any
-# code that needs the total must be in a later launch.
+# The four programs still update one element, but now only with atomics, and that is safe. Notice that the
+# total starts as the identity, and that the *launcher* sets it. Program 0 cannot safely set it, because
+# program 3 might already have added its sum. For the same reason, no program can assume that the total is
+# complete. Any code that needs the total must be in a later launch.
 #
-# Atomics lose no update, but their order can still vary. That does not matter for integers or for a maximum. A
-# sum of floats rounds at each step, so on a device its last digits can change from run to run:
+# Atomics lose no update, but their order can vary. A sum of floats rounds at each step, so its last digits
+# can change from run to run. If you cannot accept that, let each program store its own sum, and add those in
+# a second launch.
 
-# %%
-(0.1 + 0.2) + 0.3, (0.3 + 0.2) + 0.1
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): count the large values
+#
+# Count the elements of `x` that are above `limit`. `above` is 1 in each lane that counts, and 0 in the
+# others. Write two lines. In the kernel, add this block's count to the shared count. In the launcher, create
+# `count`, an int32 tensor of shape `()` on the device of `x`.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def count_above_kernel(x_ptr, count_ptr, n, limit, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    x = tl.load(x_ptr + offsets, mask=offsets < n, other=float("-inf"))
+    above = (x > limit).to(tl.int32)
+    # BEGIN SOLUTION
+    tl.atomic_add(count_ptr, tl.sum(above, axis=0))
+    # END SOLUTION
+
+
+def count_above(x, limit):
+    # BEGIN SOLUTION
+    count = torch.zeros((), dtype=torch.int32, device=x.device)
+    # END SOLUTION
+    count_above_kernel[(triton.cdiv(x.numel(), 64),)](x, count, x.numel(), limit, BLOCK=64)
+    return count
+
+
+lab.exercise("03-count-above", count_above)
+
+# %% [markdown] tags=["hint"]
+# Reduce `above` to one number, and add it with an atomic. Which value must `count` have before the first
+# program starts?
+
+# %% [markdown] tags=["solution"]
+# The launcher sets the identity, and the programs only add to it. Integers do not round, so this result is
+# the same in every run.
 
 # %% [markdown]
-# If every run must give exactly the same result, let each program store its partial sum in its own element.
-# Then add those sums in a second launch.
-#
 # ## A whole tile at once
 #
 # Like a store, an atomic takes a whole tile of pointers and values, and a mask. Each lane is then a separate
-# atomic update. Suppose that one matrix holds several images, or *frames*, of equal size, one below the other,
-# and that we want the largest value at each position. We split the matrix by rows, so that each program gets
-# one frame. Every program combines its frame into the same output tile with `tl.atomic_max`.
+# atomic update. Suppose that one matrix holds several images, or *frames*, of equal size, one below the
+# other, and that we want the largest value at each position. We split the matrix by rows, so that each
+# program gets one frame. Every program combines its frame into the same output tile with `tl.atomic_max`.
 
 # %%
 lab.draw("shared_tile")
+
+# %% [markdown]
+# Whole rows follow each other in memory, so 1-D offsets are enough:
+#
+# $$
+# \mathrm{out}_{\mathrm{place}} = \max_p x_{p \cdot \mathrm{TILE} + \mathrm{place}}
+# $$
+#
+# The load needs no mask, because the frames divide the matrix exactly. The atomic has one, so that only the
+# first `filled` rows affect the result. Integers have no −∞, so the output starts from the lowest value of
+# its dtype.
 
 
 # %% tags=["kernel"]
@@ -168,16 +251,6 @@ def fold_max_kernel(x_ptr, out_ptr, n, TILE: tl.constexpr):
     tl.atomic_max(out_ptr + place, frame, mask=offsets < n)
 
 
-# %% [markdown]
-# Whole rows follow each other in memory, so a frame is a single run and 1-D offsets are enough.
-#
-# Only the atomic has a mask. The load needs none if the frames divide the matrix exactly, and the launcher
-# checks that. The mask has a different purpose. If only the first `filled` rows hold real data, the launcher
-# passes their size as `n`, and the other rows do not affect the result. Integers have no −∞, so the output
-# starts from the lowest value of its dtype.
-
-
-# %% tags=["kernel"]
 def lowest(dtype):
     return float("-inf") if dtype.is_floating_point else torch.iinfo(dtype).min
 
@@ -196,25 +269,18 @@ def torch_fold_max(x, programs, filled):
     return x.reshape(programs, -1, x.shape[1]).amax(dim=0)
 
 
-# %% [markdown]
-# Here are three programs on twelve rows, of which ten are filled. The data is negative, so the check would fail
-# if the output started from zeros. The last two rows hold large unused values, so it would also fail without
-# the mask.
-
 # %%
-frames = -1 - torch.rand(12, 8, device=lab.device)
-frames[10:] = 999
+frames = -1 - torch.rand(12, 8, device=lab.device)  # negative, so a start from zeros would fail
+frames[10:] = 999  # not filled, so a kernel with no mask would fail
 lab.check(fold_max, torch_fold_max, frames, 3, 10)
 lab.trace(fold_max, frames, 3, 10)
 
 # %% [markdown]
-# Each program reads its own four rows, and all three update the same output. The count at the top is 80 updates
-# and not 96, because the mask switched off the last two rows of program 2.
+# Each program reads its own four rows, and all three update the same output. The count at the top is 80
+# updates and not 96, because the mask switched off the last two rows of program 2.
 #
-# Now we check real sizes, with every row filled and values of both signs. These cases follow Huawei's own tests
-# of `atomic_max`. The largest has tiles of 1,024 × 16 elements, which take a third of the UB. Triton on a GPU
-# has no 16-bit `atomic_max`, so on a GPU `ascend_only=` skips those cases with a note. Each line of the result
-# gives the shape of the shared tile.
+# The next cases follow Huawei's own tests of `atomic_max`. Triton on a GPU has no 16-bit `atomic_max`, so
+# there `ascend_only=` skips those cases with a note.
 
 # %%
 for dtype, shape, programs in [
@@ -231,13 +297,9 @@ for dtype, shape, programs in [
     lab.check(fold_max, torch_fold_max, frames, programs, shape[0], ascend_only=only)
 
 # %% [markdown]
-# ### Updating an existing result
-#
-# The output does not have to start from the identity. Before we convert a model to 8 bits, we run it on many
-# batches, and keep a record of the highest value at each position. That is the elementwise kernel of lesson 01,
-# with an atomic instead of the store. No two programs share an element here. The atomic saves a load, because
-# the old record is never copied into the UB. This time the sizes are ragged, so the load of `x` needs the mask
-# too.
+# The output does not have to start from the identity. This kernel updates a record of the highest value at
+# each position, over many batches. No two programs share an element here. The atomic saves a load, because
+# the old record is never copied into the UB.
 
 
 # %% tags=["kernel"]
@@ -265,6 +327,40 @@ for shape in [(3, 1), (13, 1), (32, 1), (256, 1)]:
     batch = torch.randn(shape, device=lab.device)
     for block in (1, 8):  # a program for each row; then blocks of 8, so 3 and 13 are ragged
         lab.check(partial(raise_record, block=block), torch_raise_record, record, batch)
+
+# %% [markdown] tags=["task"]
+# ### Exercise 3 (quick): the sum of each column
+#
+# Compute `x.sum(dim=0)`. Each program has loaded one row of `cols` elements, and the output starts as zeros.
+# Write the line that adds this row to the output. `cols` may be less than `BLOCK`.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def column_sums_kernel(x_ptr, out_ptr, cols, BLOCK: tl.constexpr):
+    col = tl.arange(0, BLOCK)
+    row = tl.load(x_ptr + tl.program_id(0) * cols + col, mask=col < cols, other=0.0)
+    # BEGIN SOLUTION
+    tl.atomic_add(out_ptr + col, row, mask=col < cols)
+    # END SOLUTION
+
+
+def column_sums(x):
+    rows, cols = x.shape
+    out = x.new_zeros(cols)
+    column_sums_kernel[(rows,)](x, out, cols, BLOCK=16)
+    return out
+
+
+lab.exercise("03-column-sums", column_sums)
+
+# %% [markdown] tags=["hint"]
+# You need no `tl.sum`: the atomics do the adding. An atomic takes the same arguments as a store, including
+# the mask.
+
+# %% [markdown] tags=["solution"]
+# All the programs update the same `cols` addresses. The mask is necessary, because adding 0.0 outside a
+# tensor is still out of bounds.
 
 # %% [markdown]
 # ## Reduce first, then use an atomic
@@ -339,43 +435,82 @@ x = torch.randn(20_000, device=lab.device)
 lab.compile_for_npu(global_max, x).source
 
 # %% [markdown]
-# The last line has two marks: the vector unit does the reduction, and the atomic is a *transfer*. This differs
-# from a GPU, where each thread issues its own atomic instruction. On Ascend, an atomic add, maximum or minimum
-# is an ordinary copy from the UB to global memory, in a special mode. In that mode, the copy combines each
-# value with the value that is already there. So a run of neighbouring addresses, as in `fold_max`, needs only
-# one transfer.
+# The last line has two marks: the vector unit does the reduction, and the atomic is a *transfer*. This
+# differs from a GPU, where each thread issues its own atomic instruction. On Ascend, an atomic add, maximum
+# or minimum is an ordinary copy from the UB to global memory, in a special mode. In that mode, the copy
+# combines each value with the value that is already there. So a run of neighbouring addresses, as in
+# `fold_max`, needs only one transfer.
 #
-# Huawei's table of supported operations has some limits, which can affect a kernel written for a GPU:
+# Huawei lists some limits too. These atomics support at most 32 bits, so count in int32. The old value that
+# an atomic returns is not supported across cores, so assign positions in a list with a scan (lesson 04). A
+# program cannot wait for another in a loop, so use a second launch.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 4 (quick): the largest magnitude
 #
-# | On a GPU you might | On Ascend |
-# | :-- | :-- |
-# | count in int64 | Add, max and min support at most 32 bits. Count in int32. |
-# | use the old value that `atomic_add` returns, to assign positions in a list | This is not supported across cores. Use a scan (lesson 04). |
-# | wait for another program, with `atomic_cas` (compare and swap) in a loop | Only add, max and min are allowed in a loop. Use a second launch. |
-# | relax an atomic's guarantees with `sem=` and `scope=`, for speed | They are ignored. |
-#
+# A conversion to 8 bits needs `x.abs().max()`. The accumulator and the load are ready. Write two lines: one
+# updates `best` inside the loop, and one gives this program's result to the output after the loop. `tl.abs`
+# works like torch's.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def magnitude_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    best = tl.zeros((BLOCK,), tl.float32)
+    for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
+        offsets = block * BLOCK + tl.arange(0, BLOCK)
+        x = tl.load(x_ptr + offsets, mask=offsets < n, other=0.0)
+        # BEGIN SOLUTION
+        best = tl.maximum(best, tl.abs(x))
+        # END SOLUTION
+    # BEGIN SOLUTION
+    tl.atomic_max(out_ptr, tl.max(best, axis=0))
+    # END SOLUTION
+
+
+def magnitude(x):
+    out = x.new_zeros(())
+    magnitude_kernel[(3,)](x, out, x.numel(), BLOCK=64)
+    return out
+
+
+lab.exercise("03-magnitude", magnitude)
+
+# %% [markdown] tags=["hint"]
+# `tl.maximum` compares two tiles, lane by lane. `tl.max` reduces one tile to one number. You need each of
+# them once.
+
+# %% [markdown] tags=["solution"]
+# No magnitude is below 0, so here 0 is a safe padding and a safe starting value.
+
+# %% [markdown]
 # ## Is it fast?
 #
-# First we compare `crowded_max` with `global_max`. `crowded_max` is so slow that 2²¹ elements are enough.
+# **Predict:** `crowded_max` and `global_max` load the same bytes. Will their times differ by about 2 times,
+# 10 times, or more?
 
 # %%
 x = torch.empty(2**21, device=lab.device)
 lab.profile({"atomic per element": crowded_max, "atomic per program": global_max}, x)
 
+# %% tags=["figures"]
+slow, fast = _.simulated["duration_us"]
+quoted("more than 100 times longer", slow > 100 * fast)
+
 # %% [markdown]
-# With an atomic for each element, the simulated time is hundreds of times longer. Each atomic is a separate
-# transfer of 4 bytes, and each transfer has a fixed cost. So the transfer unit for stores, MTE3, limits the
-# speed.
-#
-# The timing model does **not** include contention: programs that update one address do not slow each other in
-# it. Its cost for an atomic has not been checked against a measurement either. So the plot shows that millions
-# of tiny transfers are slow, but not exactly how slow. Only a time measured on a device includes contention.
+# With an atomic for each element, the simulated time is more than 100 times longer. Each atomic is a separate
+# transfer of 4 bytes, and each transfer has a fixed cost. The timing model does **not** include contention,
+# so only a device can show exactly how slow this is.
 #
 # Now we run the fast kernel on 2²⁶ elements, next to torch.
 
 # %%
 x = torch.empty(2**26, device=lab.device)
 lab.profile({"atomic per program": global_max, "torch": torch_max}, x)
+
+# %% tags=["figures"]
+ours, theirs = _.simulated.itertuples()
+quoted("close to the roofline bound", ours.duration_us < ours.roofline_us / 0.85)
 
 # %% [markdown]
 # Our simulated time is close to the roofline bound. A maximum must read every element, so no kernel can be much
@@ -386,16 +521,20 @@ lab.profile({"atomic per program": global_max, "torch": torch_max}, x)
 lab.recorded("global_max", global_max)
 
 # %% [markdown]
-# The dashed line is the time of a plain copy that moves the same number of bytes. Our kernel is close to it, so
-# with few atomics it is memory-bound on real hardware too.
+# The dashed line is the time of a plain copy that moves the same number of bytes. Our kernel is close to it,
+# so with few atomics it is memory-bound on real hardware too.
 #
 # ## A histogram
 #
 # A mixture-of-experts model sends each token to one of several small networks, called experts. It needs the
 # number of tokens that each expert will get. A count of how often each value occurs is a **histogram**, and
-# each counter is a **bin**. The input `ids` holds the id of each token's expert. The direct method uses that id
-# as an offset: a token for expert 5 adds 1 to `counts[5]`. Several lanes of one tile may have the same bin, and
-# the atomic counts all of them.
+# each counter is a **bin**. With $[\ldots]$ for 1 if the condition is true and 0 if not, bin $b$ is
+#
+# $$
+# \mathrm{counts}_b = \sum_i [\mathrm{ids}_i = b]
+# $$
+#
+# The direct method uses each id as an offset: a token for expert 5 adds 1 to `counts[5]`.
 
 
 # %% tags=["kernel"]
@@ -458,34 +597,37 @@ lab.check(histogram, torch_count, experts, 16)
 lab.check(histogram, torch_count, 4 * experts[:1001], 64)  # more bins, most of them empty
 
 # %% [markdown]
-# Nothing is scalar now. For any number of tokens, each program issues one update for each bin, all in one
-# transfer. We compare as float32 because an older version of Huawei's compiler runs some integer comparisons on
-# the scalar unit, as lesson 07 will show. Triton's built-in `tl.histogram` runs on the scalar unit too.
+# Nothing is scalar now, and each program updates all the bins in one transfer. We compare as float32 because
+# an older version of Huawei's compiler runs some integer comparisons on the scalar unit. Triton's built-in
+# `tl.histogram` runs there too.
 #
-# The cost of this method is one comparison for every pair of id and bin.
-#
-# **Predict:** what happens to the time of each method when we go from 16 bins to 256? These ids become
-# addresses, so they must be valid, and we cannot use `torch.empty`.
+# **Predict:** the table needs one comparison for every pair of id and bin. What happens to the time of each
+# method when we go from 16 bins to 256?
 
 # %%
-cases = {
+cases = {  # these ids become addresses, so torch.empty would not be safe
     f"{bins} bins": (torch.randint(0, bins, (2**21,), dtype=torch.int32, device=lab.device), bins)
     for bins in (16, 256)
 }
 lab.profile({"atomic per id": scatter_count, "table of hits": histogram}, cases=cases)
 
+# %% tags=["figures"]
+direct, hits = (
+    list(_.simulated.query(f"name == '{name}'")["duration_us"]) for name in ("atomic per id", "table of hits")
+)
+quoted("more than 10 times faster", direct[0] > 10 * hits[0])
+quoted("most of that gain is lost", hits[1] > 5 * hits[0])
+quoted("the same simulated time in both cases", 0.9 < direct[0] / direct[1] < 1.1)
+
 # %% [markdown]
-# With 16 bins, the table of hits is tens of times faster in the simulation. But it is limited by the vector
-# unit, and its work grows with the number of bins. At 256 bins, the two simulated times differ by less than 1.5
-# times, so we treat them as equal.
-#
-# The direct method has the same simulated time in both cases, because the model counts its transfers and not
-# their contention. Use the table for up to a few dozen bins. With thousands of bins, use the direct method.
+# With 16 bins, the table of hits is more than 10 times faster in the simulation. But its work grows with the
+# number of bins, and at 256 bins most of that gain is lost. The direct method has the same simulated time in
+# both cases. Use the table for up to a few dozen bins, and the direct method for thousands.
 #
 # ## Exercises
 
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): the size of a gradient
+# ### Exercise 5 (easy): the size of a gradient
 #
 # Gradient clipping starts from the sum of the squares of all the elements, `(x * x).sum()`. Write the body of a
 # kernel that computes it, for a contiguous float32 tensor `x` of any size. The launcher is ready, and starts one
@@ -524,7 +666,7 @@ lab.exercise("03-sum-of-squares", sum_of_squares)
 # does.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): minimum and maximum in one pass
+# ### Exercise 6 (medium): minimum and maximum in one pass
 #
 # A conversion to 8 bits often needs both the smallest value and the largest. Return the pair
 # `(x.min(), x.max())`, as two float32 tensors of shape `()`. `x` is contiguous and float32, with at least one
@@ -576,7 +718,7 @@ lab.exercise("03-min-max", min_max)
 # +∞ and −∞ in its atomics, so it changes nothing.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): the load on each expert
+# ### Exercise 7 (hard): the load on each expert
 #
 # Token `i` goes to expert `ids[i]` with the weight `weights[i]`. Return a float32 tensor of length `experts`,
 # in which element `e` is the sum of the weights of the tokens that go to expert `e`. `ids` is int32 and

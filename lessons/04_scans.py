@@ -30,6 +30,10 @@ lab.draw("scan")
 # The running sum is `tl.cumsum`. Like `tl.sum`, it works on one tile, inside one program. So to scan the rows
 # of a matrix, we make each row a tile. We distribute the rows among the programs, as we distributed blocks in
 # lesson 01.
+#
+# $$
+# \mathrm{out}_{\mathrm{row}, \mathrm{col}} = \sum_{j=0}^{\mathrm{col}} x_{\mathrm{row}, j}
+# $$
 
 
 # %% tags=["kernel"]
@@ -70,16 +74,56 @@ lab.check(row_cumsum, torch_cumsum, torch.randn(50, 1000, device=lab.device))
 lab.trace(row_cumsum, torch.randn(6, 13, device=lab.device), 4)  # 4 programs
 
 # %% [markdown]
-# The trace shows four programs on six rows of 13. No row has two colours, so no program needs another program's
-# result, and we need no atomics. A block of 16 has three extra lanes, which point into the next row (the dots)
-# and are masked. This padding comes *after* the data, and a scan passes values only to the right. So the
-# padding never affects an element that we store.
+# The trace shows four programs on six rows of 13. No row has two colours, so no program needs another
+# program's result, and we need no atomics. A block of 16 has three extra lanes, which point into the next row
+# (the dots) and are masked. This padding comes *after* the data, and a scan passes values only to the right.
+# So the padding never affects an element that we store.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): cumulative probabilities
 #
+# To sample a token, a language model divides the range from 0 to 1 among all the tokens. It needs the running
+# sum of their `weights`, divided by the total of the weights. So `[1, 3, 4]` gives `[0.125, 0.5, 1]`. Write
+# the line that computes `shares`.
+
+
+# %% tags=["exercise", "scalar"]
+@triton.jit
+def cumulative_kernel(weights_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    offsets = tl.arange(0, BLOCK)
+    weights = tl.load(weights_ptr + offsets, mask=offsets < n, other=0.0)
+    # BEGIN SOLUTION
+    shares = tl.cumsum(weights, axis=0) / tl.sum(weights, axis=0)
+    # END SOLUTION
+    tl.store(out_ptr + offsets, shares, mask=offsets < n)
+
+
+def cumulative(weights):
+    out = torch.empty_like(weights)
+    cumulative_kernel[(1,)](weights, out, weights.numel(), BLOCK=16)
+    return out
+
+
+lab.exercise("04-cumulative", cumulative)
+
+# %% [markdown] tags=["hint"]
+# You need a scan and a reduction of the same tile. A tile cannot be indexed with `[-1]`, so compute the total
+# with `tl.sum`.
+
+# %% [markdown] tags=["solution"]
+# The scan gives a tile, and the reduction gives one number, which is broadcast. The padding must be 0 here,
+# because the reduction uses every lane.
+
+# %% [markdown]
 # ## A scan of your own
 #
 # Triton has no running maximum, but it has a general scan. `tl.associative_scan` takes a tile, an axis, and a
 # **combine function**: a small `@triton.jit` function that makes one value from two. Its first argument
 # represents the earlier elements, and its second the later ones.
+#
+# $$
+# \mathrm{out}_0 = x_0, \qquad \mathrm{out}_i = \mathrm{larger}(\mathrm{out}_{i-1}, x_i)
+# $$
 
 
 # %% tags=["kernel"]
@@ -118,11 +162,61 @@ lab.check(row_cummax, torch_cummax, negative)
 # %% [markdown]
 # In lesson 03, a padding of 0 gave a wrong maximum for negative numbers. Here it is safe. The padding does
 # become the maximum, but only in the last lanes, which we do not store.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): fill the gaps
 #
-# ## How Ascend runs a scan
+# A sensor writes 0 when it has no new reading. Replace each 0 with the latest reading before it, so that
+# `[0, 5, 0, 0, -2, 0]` gives `[0, 5, 5, 5, -2, -2]`. The kernel is ready. Write the body of its combine
+# function.
+
+
+# %% tags=["exercise", "scalar"]
+@triton.jit
+def latest(earlier, later):
+    # BEGIN SOLUTION
+    return tl.where(later != 0, later, earlier)
+    # END SOLUTION
+
+
+@triton.jit
+def fill_gaps_kernel(x_ptr, out_ptr, BLOCK: tl.constexpr):
+    offsets = tl.arange(0, BLOCK)
+    tl.store(out_ptr + offsets, tl.associative_scan(tl.load(x_ptr + offsets), 0, latest))
+
+
+def fill_gaps(x):
+    out = torch.empty_like(x)
+    fill_gaps_kernel[(1,)](x, out, BLOCK=x.numel())
+    return out
+
+
+lab.exercise("04-fill-gaps", fill_gaps)
+
+# %% [markdown] tags=["hint"]
+# Return `later`, unless it is a gap. Choose with `tl.where(condition, a, b)`.
+
+# %% [markdown] tags=["solution"]
+# The order of the two arguments matters here, and that is allowed: a scan never swaps them.
+
+# %% [markdown]
+# ## Is it fast?
 #
-# The last three checks each said "scalar on Ascend", if Huawei's compiler is installed. The compiler's report
-# shows why.
+# **Predict:** a scan reads each element once and writes it once, like a copy. Will it be as fast as a copy?
+# We use 2²⁶ elements, in rows of 4,096.
+
+# %%
+x = torch.empty(16384, 4096, device=lab.device)
+lab.profile({"row_cumsum": row_cumsum, "row_cummax": row_cummax, "plain copy": torch.clone}, x)
+
+# %% tags=["figures"]
+sums, maxima, copy = _.simulated["duration_us"]
+quoted("more than 10 times longer than the copy's", min(sums, maxima) > 10 * copy)
+
+# %% [markdown]
+# Not on Ascend. The simulated times of our two scans are more than 10 times longer than the copy's. The lower
+# panel shows that the scalar unit is busy almost all the time. These kernels are not memory-bound, so
+# counting bytes does not predict their time. The compiler's report shows which line is responsible.
 
 # %%
 lab.compile_for_npu(row_cummax, negative).source
@@ -133,28 +227,8 @@ lab.compile_for_npu(row_cummax, negative).source
 # compiler uses the scalar unit, which processes the tile one element at a time. That happens for
 # `tl.associative_scan` on any axis, and for `tl.cumsum` on the last axis.
 #
-# ## Is it fast?
-#
-# **Predict:** a scan reads each element once and writes it once, like a copy. Will it be as fast as a copy? We
-# use 2²⁶ elements, in rows of 4,096.
-
-# %%
-x = torch.empty(16384, 4096, device=lab.device)
-sums = {"row_cumsum": row_cumsum, "torch.cumsum": torch_cumsum}
-maxima = {"row_cummax": row_cummax, "torch.cummax": torch_cummax}
-lab.profile(sums | maxima | {"plain copy": torch.clone}, x)
-
-# %% [markdown]
-# Not on Ascend. The simulated times of our two scans are tens of times longer than the copy's. (Notice the
-# logarithmic axis.) The lower panel shows the reason: the scalar unit is busy almost all the time, and the
-# other units are almost idle. These kernels are not memory-bound, so counting bytes does not predict their
-# time.
-#
-# torch's two scans have a `*`. They show an ideal kernel, and tell us nothing about the speed of torch's real
-# scans on an NPU. `torch.cummax` also writes the index of each maximum, as int64, so it moves twice the bytes.
-#
 # A short scan inside a larger kernel may still cost little. When the scan is the main work, rewrite it:
-# [lesson 07](07_vector_or_scalar.ipynb) shows three ways to run it on the vector unit or the cube unit.
+# [lesson 07](07_vector_or_scalar.ipynb) shows how.
 #
 # On a GPU the result is very different. `npulab bench` recorded the next two plots with the same kernels and
 # the same shape.
@@ -247,15 +321,54 @@ for shape in [(128,), (8, 4), (128, 4, 16)]:
 x = torch.randn(100, device=lab.device)
 lab.check(tile_cummax, torch_tile_cummax, x, 0, True, expect="compile")
 
+# %% [markdown] tags=["task"]
+# ### Exercise 3 (quick): the rewards still to come
+#
+# In reinforcement learning, each step of a game gets the sum of its own reward and all the later rewards.
+# `rewards` has one row for each step, and one column for each game. So a column `[1, 0, 2, 5]` gives
+# `[8, 7, 7, 5]`. The tile is the whole matrix. Write the line that computes `to_come` with `tl.cumsum`.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def rewards_kernel(rewards_ptr, out_ptr, STEPS: tl.constexpr, GAMES: tl.constexpr):
+    offsets = tl.arange(0, STEPS)[:, None] * GAMES + tl.arange(0, GAMES)[None, :]
+    rewards = tl.load(rewards_ptr + offsets)
+    # BEGIN SOLUTION
+    to_come = tl.cumsum(rewards, axis=0, reverse=True)
+    # END SOLUTION
+    tl.store(out_ptr + offsets, to_come)
+
+
+def rewards_to_come(rewards):
+    out = torch.empty_like(rewards)
+    rewards_kernel[(1,)](rewards, out, *rewards.shape)
+    return out
+
+
+lab.exercise("04-rewards", rewards_to_come)
+
+# %% [markdown] tags=["hint"]
+# Along which axis does the step change? At which end of that axis is the result a single reward?
+
+# %% [markdown] tags=["solution"]
+# The scan runs up each column, from the last step. It is not on the last axis, so the vector unit can add a
+# whole row of games in each step.
+
 # %% [markdown]
 # ## Break it on purpose
 #
-# A **recurrence** computes each value from the previous one. In this recurrence, older inputs have less and
-# less effect, as in the momentum of an optimizer: `h[i] = 0.9 * h[i - 1] + x[i]`, starting from zero. The
-# factor 0.9 is called the **decay**. It looks easy to write as a combine function.
+# A **recurrence** computes each value from the previous one. In this one, older inputs have less and less
+# effect, as in the momentum of an optimizer. It starts from zero, and the factor 0.9 is called the **decay**.
 #
-# **Predict:** take the three values 1, 1 and 1. Combine the first two, and then the result with the third. Now
-# combine the last two, and then the first with that result. Do you get the same number?
+# $$
+# h_i = 0.9 \cdot h_{i-1} + x_i
+# $$
+#
+# It looks easy to write as a combine function.
+#
+# **Predict:** take the three values 1, 1 and 1. Combine the first two, and then the result with the third.
+# Now combine the last two, and then the first with that result. Do you get the same number?
 
 
 # %% tags=["kernel"]
@@ -301,17 +414,17 @@ lab.draw("scan_grouping")
 # %% [markdown]
 # An operation that gives the same result in any grouping is **associative**. Sums, products and maxima are
 # associative, apart from rounding. `fade` is not: it multiplies its first argument by 0.9 only once, whether
-# the second represents one element or a hundred. A machine that works from left to right would give the correct
-# answer and hide the mistake. So `lab.check` tests the combine function itself.
+# the second represents one element or a hundred. A machine that works from left to right would give the
+# correct answer and hide the mistake. So `lab.check` tests the combine function itself.
 #
 # ## A pair as the state
 #
 # The fix is to keep the total decay together with each value. Think of an element as a *step* that turns `h`
 # into `decay * h + x`, and describe it by the pair `(decay, x)`. Two steps, one after the other, give
 #
-# ```
-# decay2 * (decay1 * h + x1) + x2  =  (decay1 * decay2) * h + (decay2 * x1 + x2)
-# ```
+# $$
+# \mathrm{decay}_2 \cdot (\mathrm{decay}_1 \cdot h + x_1) + x_2 = (\mathrm{decay}_1 \cdot \mathrm{decay}_2) \cdot h + (\mathrm{decay}_2 \cdot x_1 + x_2)
+# $$
 #
 # This is again a step, with the pair `(decay1 * decay2, decay2 * x1 + x2)`. Joining steps is associative,
 # because any grouping describes the same steps in the same order.
@@ -356,13 +469,57 @@ lab.check(recurrence, torch_recurrence, x, torch.rand_like(x))
 # %% [markdown]
 # At each position the scan gives the pair `(D, X)` of all the steps so far. For a starting value `h`, the
 # result there is `D * h + X`. Our `h` starts from zero, so we keep only `X`.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 4 (quick): the best step so far
 #
+# For each step of a training run, find the number of the step with the highest score so far. If two scores
+# are equal, keep the earlier step. So the scores `[2, 5, 5, 7]` give `[0, 1, 1, 3]`. The state is a pair of a
+# score and its step. Write the body of the combine function.
+
+
+# %% tags=["exercise", "scalar"]
+@triton.jit
+def better(score1, step1, score2, step2):
+    # BEGIN SOLUTION
+    return tl.maximum(score1, score2), tl.where(score2 > score1, step2, step1)
+    # END SOLUTION
+
+
+@triton.jit
+def best_step_kernel(scores_ptr, out_ptr, BLOCK: tl.constexpr):
+    steps = tl.arange(0, BLOCK)
+    _, best = tl.associative_scan((tl.load(scores_ptr + steps), steps), 0, better)
+    tl.store(out_ptr + steps, best)
+
+
+def best_step(scores):
+    out = torch.empty_like(scores, dtype=torch.int32)
+    best_step_kernel[(1,)](scores, out, BLOCK=scores.numel())
+    return out
+
+
+lab.exercise("04-best-step", best_step)
+
+# %% [markdown] tags=["hint"]
+# Return two values: the higher score, and the step that belongs to it. The later step wins only if its score
+# is higher.
+
+# %% [markdown] tags=["solution"]
+# We store only the steps, but the state needs the score too. Without it, the function could not compare two
+# groups.
+
+# %% [markdown]
 # ## A row longer than a tile
 #
-# So far, every scan has held a whole row in the UB. A row of 100,000 floats is twice as large as the UB, so we
-# must split it into blocks. But we cannot simply give the blocks to different programs, because each block
+# So far, every scan has held a whole row in the UB. A row of 100,000 floats is twice as large as the UB, so
+# we must split it into blocks. But we cannot simply give the blocks to different programs, because each block
 # needs the total of all the blocks before it. So one program processes the blocks in order, and keeps that
 # total in an accumulator. This accumulator is called the **carry**.
+#
+# $$
+# \mathrm{out}_{\mathrm{col}} = \mathrm{carry} + \sum_{j=\mathrm{start}}^{\mathrm{col}} x_j, \qquad \mathrm{carry} = \sum_{j=0}^{\mathrm{start}-1} x_j
+# $$
 
 # %%
 lab.draw("scan_carry")
@@ -408,6 +565,10 @@ lab.trace(long_cumsum, torch.rand(3, 21, device=lab.device), 8)  # blocks of 8
 cases = {f"{rows} rows": torch.empty(rows, 4_000_000 // rows, device=lab.device) for rows in (40, 2)}
 lab.profile({"long_cumsum": long_cumsum}, cases=cases)
 
+# %% tags=["figures"]
+many, few = _.simulated["duration_us"]
+quoted("20 times longer", few / many)
+
 # %% [markdown]
 # With two rows, only two of the 40 cores work, so the simulated time is 20 times longer. For a few very long
 # rows, use two launches. In the first, every program stores the sum of its own part of the row. In the second,
@@ -417,7 +578,7 @@ lab.profile({"long_cumsum": long_cumsum}, cases=cases)
 # ## Exercises
 
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): where each sentence starts
+# ### Exercise 5 (easy): where each sentence starts
 #
 # The running sum of the lengths says where each packed sentence stops. Compute where each one *starts*: for the
 # lengths `[3, 1, 4, 2]`, that is `[0, 3, 4, 8]`. This is called an **exclusive** scan, because element `i`
@@ -457,7 +618,7 @@ lab.exercise("04-starts", starts)
 # undone, so it would not work for a maximum.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): the lowest loss so far
+# ### Exercise 6 (medium): the lowest loss so far
 #
 # Each row of `x` holds the losses of one training run. Compute each row's running minimum,
 # `torch.cummin(x, dim=1).values`. `x` is a contiguous float32 matrix with values of either sign, and its rows
@@ -509,7 +670,7 @@ lab.exercise("04-lowest-so-far", lowest_so_far)
 # and "all the earlier blocks" is one group.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): a sum that starts again
+# ### Exercise 7 (hard): a sum that starts again
 #
 # When sentences are packed one after another, a running sum must not continue from one sentence into the next.
 # `first[i]` is 1 where a sentence begins, and 0 elsewhere. The sum starts from zero for either value of
@@ -579,14 +740,14 @@ lab.exercise("04-restarting-sum", restarting_sum)
 # %% [markdown]
 # ## Recap
 #
-# A scan keeps every partial result of a reduction. `tl.cumsum` and `tl.associative_scan` run along one axis of
-# one tile, and `reverse=True` needs a load with no mask. The combine function must be associative. For a
+# A scan keeps every partial result of a reduction. `tl.cumsum` and `tl.associative_scan` run along one axis
+# of one tile, and `reverse=True` needs a load with no mask. The combine function must be associative. For a
 # recurrence like ours, a pair as the state makes it associative. A row longer than a tile needs a loop and a
-# carry. On Ascend these scans run on the scalar unit, and their simulated time is tens of times that of a copy.
-# [Lesson 07](07_vector_or_scalar.ipynb) makes them faster.
+# carry. On Ascend, a scan along a row runs on the scalar unit, and is much slower than a copy.
+# [Lesson 07](07_vector_or_scalar.ipynb) makes it faster.
 #
-# **Next:** [05 · Tiling with PyPTO](05_pypto_tiling.ipynb), Huawei's other kernel language. The dtypes of each
-# scan are in Triton-Ascend's
+# **Next:** [05 · Tiling with PyPTO](05_pypto_tiling.ipynb), Huawei's other kernel language. The dtypes of
+# each scan are in Triton-Ascend's
 # [operator table](https://github.com/triton-lang/triton-ascend/blob/018b528c172ad88b5c610e289fa77477c6e26ee8/docs/sources/python-api/outline.md)
 # (in Chinese), and the rule on `reverse=True` is in its
 # [list of constraints](https://github.com/triton-lang/triton-ascend/blob/00c9694bb90e39ae40be08432a86702adf5dbcc7/docs/zh/python-api/_ascend_constraints.py).

@@ -7,10 +7,9 @@
 #
 # **PyPTO** is Huawei's other kernel language, and it divides the work differently. You write operations on
 # tensors, much as in torch, and say how large the pieces should be. PyPTO does the loads and stores, and
-# distributes the pieces among the cores. By the end you will have written a kernel in each of its two styles.
-# You will also have seen the size of the pieces change the simulated time by more than 10 times. You need the
-# Unified Buffer (UB) from [lesson 00](00_start_here.ipynb), and tiles and ragged edges from [lesson
-# 02](02_block_pointers.ipynb).
+# distributes the pieces among the cores. In this lesson you will write such kernels, and see the size of the
+# pieces change the simulated time by more than 10 times. You need only the tiles and the Unified Buffer (UB)
+# of [lesson 00](00_start_here.ipynb).
 
 # %% tags=["setup"]
 import npulab as lab
@@ -21,244 +20,79 @@ import pypto
 import torch
 
 # %% [markdown]
-# ## Two cuts: views and tiles
-#
-# PyPTO cuts a tensor twice. You make the first cut yourself, with loops. Each iteration takes a **view**: a
-# rectangular part of the tensor in global memory. A view copies nothing, so it may have any size. PyPTO makes
-# the second cut. It divides each view into **tiles**, of a shape that you choose. A tile is the piece that a
-# core loads into its UB.
-
-# %%
-lab.draw("views_and_tiles", shape=(16, 16), view=(8, 8), tile=(4, 8))
-
-# %% [markdown]
 # ## The smallest kernel
 #
-# This kernel does what the picture shows. It takes a 16×16 tensor of integers in four views, and replaces
-# each value above `limit` by `limit`.
-
-
-# %% tags=["kernel"]
-def cap(x, limit):
-    out = torch.empty_like(x)
-    pypto.runtime._device_init()
-    source, target = pypto.from_torch(x, "x"), pypto.from_torch(out, "out")
-
-    with pypto.function("cap", source, target):
-        pypto.set_vec_tile_shapes(4, 8)
-        for row in pypto.loop(0, 16, 8):
-            for column in pypto.loop(0, 16, 8):
-                piece = pypto.view(source, [8, 8], [row, column])
-                piece.move(pypto.minimum(piece, limit))
-                pypto.assemble(piece, [row, column], target)
-
-    pypto.runtime._device_run_once_data_from_host(source, target)
-    pypto.runtime._device_fini()
-    return out
-
-
-# %%
-counting = torch.arange(256, dtype=torch.int32).reshape(16, 16)
-cap(counting, 10)[0].tolist()
-
-# %% [markdown]
-# The first row counts up to 10 and stays there. Now we read the kernel, starting with its innermost lines.
+# This kernel replaces each value above `limit` by `limit`, in a matrix of any size.
 #
-# `pypto.view(tensor, shape, offsets)` takes a view, and `pypto.assemble(piece, offsets, tensor)` writes a
-# piece into a tensor. Offsets count elements, not views. Between the two, `pypto.minimum` makes a new tensor,
-# and `piece.move(...)` makes that the new content of `piece`. `pypto.loop` takes the same arguments as
-# `range`. `set_vec_tile_shapes` sets the tile shape for all the vector operations after it, with one size for
-# each axis.
-#
-# Outside the loops, `from_torch` describes a torch tensor to PyPTO. `with pypto.function(...)` marks where the
-# kernel begins and ends, and lists its arguments. `_device_run_once_data_from_host` then copies the tensors to
-# the NPU from the **host**, the computer that runs your Python. It runs the kernel once, and copies them back.
-# So in this style we make the tensors with no `device=`. `_device_init` and `_device_fini` start and end the
-# run. On a machine with several NPUs, choose one with the environment variable `TILE_FWK_DEVICE_ID`, before you
-# start the course.
-#
-# If you have no NPU, those numbers came from PyPTO's **verifier**, the part of PyPTO that runs a kernel on
-# the host to check the compiler's work. `lab.check` works as it does for Triton.
-
-# %%
-integers = torch.randint(-100, 100, (16, 16), dtype=torch.int32)
-lab.check(cap, torch.clamp_max, integers, 10)
-
-# %% [markdown]
-# ## Python records the loop only once
-#
-# **Predict:** the loop below has four iterations. What does it print? (`pypto.tensor` declares a tensor with no
-# data. That is enough, because we will not launch this kernel. `idx_name` gives the loop's index a name.)
-
-# %%
-pypto.runtime._device_init()
-source, target = (pypto.tensor([32, 8], pypto.DT_INT32) for _ in range(2))
-
-with pypto.function("peek", source, target):
-    pypto.set_vec_tile_shapes(8, 8)
-    for row in pypto.loop(0, 32, 8, idx_name="row"):
-        print("rows left:", 32 - row)
-        pypto.assemble(pypto.minimum(pypto.view(source, [8, 8], [row, 0]), 10), [row, 0], target)
-
-pypto.runtime._device_fini()
-
-# %% [markdown]
-# It prints one line, with a formula in place of a number. The `with` block computes nothing: it **records**
-# your operations, and PyPTO compiles them when the block ends. Python runs the body of a `pypto.loop` only
-# once, with a placeholder for the index. The real iterations happen later, on the device. Such a placeholder
-# is called a **symbolic scalar**, and arithmetic on it builds a formula.
-#
-# This gives us two rules. First, Python's own `min` cannot compare a formula, so we write `pypto.min(32 -
-# row, 8)`, or `(32 - row).min(8)`. Second, PyPTO runs only what is inside a loop. So a kernel that needs no
-# loop still says `for _ in pypto.loop(1)`.
-#
-# ## Ragged edges
-#
-# A 20×13 tensor does not divide into 8×8 views. A view's shape is fixed when the kernel is compiled, so the
-# last views extend past the edge. Each view therefore has a second size, its **valid shape**: the part of it
-# that holds real data. It has the purpose of Triton's mask, but it is always a rectangle. Every operation
-# gives its result a valid shape too, and `assemble` writes only the valid part.
-
-# %%
-lab.draw("views_and_tiles", shape=(20, 13), view=(8, 8), tile=(4, 8))
-
-# %% [markdown]
-# On each axis, the valid size is the smaller of two sizes: the rest of the tensor, and a whole view. We can
-# compute that in an ordinary Python function, because a kernel may call one while it is recorded.
-
-
-# %% tags=["setup"]
-def window(tensor, view, row, column):
-    rows, columns = tensor.shape
-    valid = [pypto.min(rows - row, view[0]), pypto.min(columns - column, view[1])]
-    return pypto.view(tensor, view, [row, column], valid_shape=valid)
-
-
-# %% [markdown]
-# At a simple edge like this one, PyPTO would compute the same valid shape without our help. You must give it
-# when the real data ends before the tensor does, as in the last exercise.
-#
-# Here is the kernel for any size. `op` is `pypto.minimum` or `pypto.maximum`, and `other` is a scalar (one
-# number) or a second tensor. The vector unit reads in groups of 32 bytes, so we make the views and tiles that
-# wide: 8 elements of int32, or 16 of float16.
-
-
-# %% tags=["kernel"]
-def compare(op, x, other):
-    out = torch.empty_like(x)
-    view = [8, 32 // x.element_size()]
-    two_tensors = isinstance(other, torch.Tensor)
-    pypto.runtime._device_init()
-    tensors = [pypto.from_torch(each) for each in ([x, other, out] if two_tensors else [x, out])]
-
-    with pypto.function("compare", *tensors):
-        pypto.set_vec_tile_shapes(*view)
-        for row in pypto.loop(0, x.shape[0], view[0]):
-            for column in pypto.loop(0, x.shape[1], view[1]):
-                left = window(tensors[0], view, row, column)
-                right = window(tensors[1], view, row, column) if two_tensors else other
-                pypto.assemble(op(left, right), [row, column], tensors[-1])
-
-    pypto.runtime._device_run_once_data_from_host(*tensors)
-    pypto.runtime._device_fini()
-    return out
-
-
-def smaller(x, other):
-    return compare(pypto.minimum, x, other)
-
-
-def larger(x, other):
-    return compare(pypto.maximum, x, other)
-
-
-# %% [markdown]
-# Python decides the `if two_tensors` while recording, so the compiled kernel has no `if`. Each shape and
-# dtype gets four checks: both operations with a scalar, then both with a tensor. The references are
-# `clamp_max` and `clamp_min`. They do what torch's `minimum` and `maximum` do, but also accept a scalar.
-
-
-# %%
-def check_both(minimum, maximum, shape, dtype, device="cpu"):
-    x, y = (20 * torch.randn(2, *shape)).to(dtype).to(device)
-    for other in (5.0 if dtype.is_floating_point else 5, y):
-        lab.check(minimum, torch.clamp_max, x, other)
-        lab.check(maximum, torch.clamp_min, x, other)
-
-
-check_both(smaller, larger, (16, 16), torch.int32)
-
-# %%
-for dtype in (torch.int32, torch.float32, torch.float16):
-    check_both(smaller, larger, (20, 13), dtype)
-
-# %% [markdown]
-# ## The shorter style
-#
-# We began with `pypto.function` because it shows every step. Most kernels use the shorter
-# `@pypto.frontend.jit`. It takes torch tensors that are already on the device, compiles at the first call,
-# and puts a `pypto.loop(1)` around the body for you.
-#
-# Tensor parameters come first. Each has an annotation that lists its axes, and may add a dtype such as
-# `pypto.DT_FP32`. `pypto.STATIC` says that the size of that axis is fixed in the compiled kernel, so a new
-# size compiles a new kernel. The other parameters are like `tl.constexpr`. If the whole tensor can be one
-# view, you need no loop.
+# $$
+# \mathrm{out}_{r,c} = \min(x_{r,c}, \mathrm{limit})
+# $$
 
 
 # %% tags=["kernel"]
 @pypto.frontend.jit
-def scalar_kernel(
+def cap_kernel(
     x: pypto.Tensor([pypto.STATIC, pypto.STATIC]),
     out: pypto.Tensor([pypto.STATIC, pypto.STATIC]),
-    op,
     limit,
 ):
     pypto.set_vec_tile_shapes(8, 16)
-    out[:] = op(x, limit)
+    out[:] = pypto.minimum(x, limit)
 
 
-# %% [markdown]
-# `out[:] = value` is the usual way to write `out.move(value)`. For two tensors we keep the loops, and pass
-# the shapes of the view and the tile as arguments, so that we can experiment with them below.
-
-
-# %% tags=["kernel"]
-@pypto.frontend.jit
-def tensor_kernel(
-    x: pypto.Tensor([pypto.STATIC, pypto.STATIC]),
-    y: pypto.Tensor([pypto.STATIC, pypto.STATIC]),
-    out: pypto.Tensor([pypto.STATIC, pypto.STATIC]),
-    op,
-    view,
-    tile,
-):
-    pypto.set_vec_tile_shapes(*tile)
-    for row in pypto.loop(0, x.shape[0], view[0]):
-        for column in pypto.loop(0, x.shape[1], view[1]):
-            piece = op(window(x, view, row, column), window(y, view, row, column))
-            pypto.assemble(piece, [row, column], out)
-
-
-def compare_jit(op, x, other, view=(8, 16), tile=(8, 16)):
+def cap(x, limit):
     out = torch.empty_like(x)
-    if isinstance(other, torch.Tensor):
-        tensor_kernel(x, other, out, op, list(view), tile)
-    else:
-        scalar_kernel(x, out, op, other)
+    cap_kernel(x, out, limit)
     return out
 
 
-def smaller_jit(x, other, **sizes):
-    return compare_jit(pypto.minimum, x, other, **sizes)
-
-
-def larger_jit(x, other, **sizes):
-    return compare_jit(pypto.maximum, x, other, **sizes)
-
-
 # %%
-for shape, dtype in [((16, 16), torch.int32), ((20, 13), torch.int16), ((20, 13), torch.bfloat16)]:
-    check_both(smaller_jit, larger_jit, shape, dtype, lab.device)
+integers = torch.randint(-100, 100, (16, 16), dtype=torch.int32, device=lab.device)
+lab.check(cap, torch.clamp_max, integers, 10)
+
+# %% [markdown]
+# There is no grid, no pointer and no mask. `set_vec_tile_shapes` gives the shape of a **tile**, the piece
+# that a core loads into its UB, with one size for each axis. `out[:] = ...` writes the result into `out`.
+#
+# Tensor parameters come first. Each has an annotation that lists its axes, and may add a dtype such as
+# `pypto.DT_FP32`. `pypto.STATIC` says that the size of that axis is fixed in the compiled kernel, so a new
+# size compiles a new kernel. The other parameters, like `limit`, are constants too.
+#
+# If you have no NPU, the result came from PyPTO's **verifier**, which runs a kernel on your own processor.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): limit both ends
+#
+# Limit every value of `x` to the range from −127 to 127, as `x.clamp(-127, 127)` does. Write the line that
+# puts the result in `out`. `pypto.maximum` works like `pypto.minimum`.
+
+
+# %% tags=["exercise"]
+@pypto.frontend.jit
+def clamp_kernel(
+    x: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_INT32),
+    out: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_INT32),
+):
+    pypto.set_vec_tile_shapes(8, 16)
+    # BEGIN SOLUTION
+    out[:] = pypto.maximum(pypto.minimum(x, 127), -127)
+    # END SOLUTION
+
+
+def clamp(x):
+    out = torch.empty_like(x)
+    clamp_kernel(x, out)
+    return out
+
+
+lab.exercise("05-clamp", clamp)
+
+# %% [markdown] tags=["hint"]
+# `minimum` lowers the values that are too high. Give its result to `maximum`, which raises the values that
+# are too low.
+
+# %% [markdown] tags=["solution"]
+# PyPTO fuses the two operations: it does both while a tile is in the UB.
 
 # %% [markdown]
 # ## Break it on purpose
@@ -282,14 +116,223 @@ def forgetful(x):
     return out
 
 
-lab.check(forgetful, lambda x: x.clamp_max(10), integers.to(lab.device), expect="unwritten-output")
+lab.check(forgetful, lambda x: x.clamp_max(10), integers, expect="unwritten-output")
 
 # %% [markdown]
 # It holds whatever was in the memory that `torch.empty_like` allocated. As anywhere in Python, `out = ...`
 # only binds the name to a new tensor, and the caller's tensor is never written. PyPTO itself reports no
-# error, and this mistake is the first in Huawei's list of common problems. A kernel writes its results with
-# `out[:] = ...` or `assemble`, and never uses `return`.
+# error, and this mistake is the first in Huawei's list of common problems. A kernel writes into its output,
+# and never uses `return`.
 #
+# ## Two cuts: views and tiles
+#
+# So far, each operation took a whole tensor. Often you need only a part: some rows, or one attention head. So
+# PyPTO lets you cut a tensor twice. You make the first cut yourself, with loops. Each iteration takes a
+# **view**: a rectangular part of the tensor in global memory. A view copies nothing, so it may have any size.
+# PyPTO makes the second cut, and divides each view into tiles.
+
+# %%
+lab.draw("views_and_tiles", shape=(16, 16), view=(8, 8), tile=(4, 8))
+
+# %% [markdown]
+# This kernel does what the picture shows. `pypto.loop` takes the same arguments as `range`.
+# `pypto.view(tensor, shape, offsets)` takes a view, and `pypto.assemble(piece, offsets, tensor)` writes a
+# piece into a tensor. The offsets are the row and column of the piece's top left corner.
+
+
+# %%
+@pypto.frontend.jit
+def cap_views_kernel(
+    x: pypto.Tensor([16, 16], pypto.DT_INT32), out: pypto.Tensor([16, 16], pypto.DT_INT32), limit
+):
+    pypto.set_vec_tile_shapes(4, 8)
+    for row in pypto.loop(0, 16, 8):
+        for column in pypto.loop(0, 16, 8):
+            piece = pypto.view(x, [8, 8], [row, column])
+            pypto.assemble(pypto.minimum(piece, limit), [row, column], out)
+
+
+def cap_views(x, limit):
+    out = torch.empty_like(x)
+    cap_views_kernel(x, out, limit)
+    return out
+
+
+lab.check(cap_views, torch.clamp_max, integers, 10)
+
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): the larger of two halves
+#
+# `x` has 32 columns, and its number of rows is a multiple of 8. Compute
+# `torch.maximum(x[:, :16], x[:, 16:])`, eight rows at a time. The view `left` is ready. Write two lines: take
+# the view `right`, and write the result into `out`.
+
+
+# %% tags=["exercise"]
+@pypto.frontend.jit
+def halves_kernel(
+    x: pypto.Tensor([pypto.STATIC, 32], pypto.DT_FP32),
+    out: pypto.Tensor([pypto.STATIC, 16], pypto.DT_FP32),
+):
+    pypto.set_vec_tile_shapes(8, 16)
+    for row in pypto.loop(0, x.shape[0], 8):
+        left = pypto.view(x, [8, 16], [row, 0])
+        # BEGIN SOLUTION
+        right = pypto.view(x, [8, 16], [row, 16])
+        pypto.assemble(pypto.maximum(left, right), [row, 0], out)
+        # END SOLUTION
+
+
+def larger_half(x):
+    out = x.new_empty(x.shape[0], 16)
+    halves_kernel(x, out)
+    return out
+
+
+lab.exercise("05-halves", larger_half)
+
+# %% [markdown] tags=["hint"]
+# `right` has the same shape as `left`. Offsets count elements and not views, so at which column does it
+# start? `pypto.assemble` takes the piece first, and the tensor last.
+
+# %% [markdown] tags=["solution"]
+# The offsets of a view and the offsets of `assemble` are independent. Here two views of `x` make one piece of
+# `out`.
+
+# %% [markdown]
+# ## Python records the loop only once
+#
+# **Predict:** the loop below has four iterations. What does it print? (`idx_name` gives the loop's index a
+# name.)
+
+
+# %%
+@pypto.frontend.jit
+def peek_kernel(x: pypto.Tensor([16, 16], pypto.DT_INT32), out: pypto.Tensor([16, 16], pypto.DT_INT32)):
+    pypto.set_vec_tile_shapes(4, 16)
+    for row in pypto.loop(0, 16, 4, idx_name="row"):
+        print("rows left:", 16 - row)
+        pypto.assemble(pypto.minimum(pypto.view(x, [4, 16], [row, 0]), 10), [row, 0], out)
+
+
+peek_kernel(integers, torch.empty_like(integers))
+
+# %% [markdown]
+# It prints one line, with a formula in place of a number. Your function computes nothing: PyPTO **records**
+# its operations, and then compiles them. It records the body of a `pypto.loop` only once, with a placeholder
+# for the index. The real iterations happen later, on the device. Such a placeholder is called a
+# **symbolic scalar**, and arithmetic on it builds a formula.
+#
+# So Python's own `min` cannot compare it with a number. We write `pypto.min(16 - row, 4)`, or
+# `(16 - row).min(4)`.
+#
+# ## Ragged edges
+#
+# A 20×13 tensor does not divide into 8×8 views: its edges are **ragged**. A view's shape is fixed when the
+# kernel is compiled, so the last views extend past the edge. Each view therefore has a second size, its
+# **valid shape**: the part of it that holds real data. Every operation gives its result a valid shape too,
+# and `assemble` writes only the valid part.
+
+# %%
+lab.draw("views_and_tiles", shape=(20, 13), view=(8, 8), tile=(4, 8))
+
+# %% [markdown]
+# On each axis, the valid size is the smaller of two sizes: the rest of the tensor, and a whole view. We can
+# compute that in an ordinary Python function, because a kernel may call one while it is recorded.
+#
+# $$
+# \mathrm{valid} = [\min(\mathrm{rows} - \mathrm{row}, \mathrm{view}_0), \min(\mathrm{columns} - \mathrm{column}, \mathrm{view}_1)]
+# $$
+
+
+# %% tags=["setup"]
+def window(tensor, view, row, column):
+    rows, columns = tensor.shape
+    valid = [pypto.min(rows - row, view[0]), pypto.min(columns - column, view[1])]
+    return pypto.view(tensor, view, [row, column], valid_shape=valid)
+
+
+# %% [markdown]
+# Here is a kernel for two tensors of any size. `op` is `pypto.minimum` or `pypto.maximum`. We pass the shapes
+# of the view and the tile as arguments, so that we can experiment with them below.
+
+
+# %% tags=["kernel"]
+@pypto.frontend.jit
+def compare_kernel(
+    x: pypto.Tensor([pypto.STATIC, pypto.STATIC]),
+    y: pypto.Tensor([pypto.STATIC, pypto.STATIC]),
+    out: pypto.Tensor([pypto.STATIC, pypto.STATIC]),
+    op,
+    view,
+    tile,
+):
+    pypto.set_vec_tile_shapes(*tile)
+    for row in pypto.loop(0, x.shape[0], view[0]):
+        for column in pypto.loop(0, x.shape[1], view[1]):
+            piece = op(window(x, view, row, column), window(y, view, row, column))
+            pypto.assemble(piece, [row, column], out)
+
+
+def minimum(x, y, view=(8, 16), tile=(8, 16), op=pypto.minimum):
+    out = torch.empty_like(x)
+    compare_kernel(x, y, out, op, list(view), tile)
+    return out
+
+
+maximum = partial(minimum, op=pypto.maximum)
+
+# %%
+for dtype in (torch.int16, torch.bfloat16):
+    x, y = (20 * torch.randn(2, 20, 13)).to(dtype).to(lab.device)
+    lab.check(minimum, torch.minimum, x, y)
+    lab.check(maximum, torch.maximum, x, y)
+
+# %% [markdown]
+# At a simple edge like this one, PyPTO would compute the same valid shape without our help. You must give it
+# when the real data ends before the tensor does.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 3 (quick): only the filled rows
+#
+# Only the first `filled` rows of `x` hold real data. The kernel doubles those rows, and the other rows of
+# `out` must keep their zeros. Write the line that computes `valid`, the valid shape of this iteration's 8×16
+# view.
+
+
+# %% tags=["exercise"]
+@pypto.frontend.jit
+def filled_kernel(
+    x: pypto.Tensor([pypto.STATIC, 16], pypto.DT_FP32),
+    out: pypto.Tensor([pypto.STATIC, 16], pypto.DT_FP32),
+    filled,
+):
+    pypto.set_vec_tile_shapes(8, 16)
+    for row in pypto.loop(0, filled, 8):
+        # BEGIN SOLUTION
+        valid = [pypto.min(filled - row, 8), 16]
+        # END SOLUTION
+        piece = pypto.view(x, [8, 16], [row, 0], valid_shape=valid)
+        pypto.assemble(piece * 2.0, [row, 0], out)
+
+
+def double_filled(x, filled):
+    out = torch.zeros_like(x)
+    filled_kernel(x, out, filled)
+    return out
+
+
+lab.exercise("05-filled", double_filled)
+
+# %% [markdown] tags=["hint"]
+# `valid` is a list of two sizes. With 11 filled rows, it is `[8, 16]` in the first iteration and `[3, 16]` in
+# the second. `row` is a symbolic scalar.
+
+# %% [markdown] tags=["solution"]
+# The last view is inside `x`, so PyPTO cannot know that some of its rows are unused. The valid shape stops
+# `assemble` from writing them.
+
+# %% [markdown]
 # ## How large should a tile be?
 #
 # Any tile that compiles gives the same values, so we choose it for speed. PyPTO includes a **cost model**: a
@@ -301,8 +344,14 @@ lab.check(forgetful, lambda x: x.clamp_max(10), integers.to(lab.device), expect=
 
 # %%
 x, y = torch.randn(2, 256, 1024, device=lab.device)
-in_large_views = partial(smaller_jit, view=(128, 256))
+in_large_views = partial(minimum, view=(128, 256))
 lab.sweep(in_large_views, x, y, tile=[(8, 32), (16, 64), (32, 128), (128, 128), (128, 256)])
+
+# %% tags=["figures"]
+ratio = _.trials[0].duration_us / _.best.duration_us
+quoted("by nearly 19 times", ratio)
+quoted("by more than 10 times", ratio > 10)
+quoted("The largest tile fails", _.trials[-1].error.kind == "ub-overflow")
 
 # %% [markdown]
 # Larger tiles are faster, by nearly 19 times, until they no longer fit. A piece of work that PyPTO gives to a
@@ -319,34 +368,99 @@ best = partial(in_large_views, tile=(128, 128))
 lab.check(best, torch.minimum, x, y)
 lab.simulate(best, x, y)
 
+# %% tags=["figures"]
+quoted("16 cores took one each", len(_.table))
+
 # %% [markdown]
 # The tensor has 16 tiles, and 16 cores took one each, although our loops never name a core. No task needs the
 # result of another, so PyPTO ran them in parallel. (The model's chip is larger than our usual one: it has 48
-# vector cores and 24 cube cores.) The dashed line is the **roofline bound**: the time to move the same bytes at
-# the chip's full bandwidth. We are far from it, because this tensor is small and most cores have no work.
+# vector cores and 24 cube cores.) The dashed line is the **roofline bound**: the time to move the same bytes
+# at the chip's full bandwidth. We are far from it, because this tensor is small and most cores have no work.
 # [Lesson 09](09_pypto_inside.ipynb) explains the rest of this picture.
 #
 # ## Is it fast?
 #
-# We compare with torch on tensors that are 8 times larger, so that every core has work. A simulation needs no
-# values, so we make them with `torch.empty`.
+# We compare with torch on tensors that are 8 times larger, so that every core has work. A tile's sides do not
+# have to be powers of two. Two tiles of 22 whole rows take 176 KiB, which nearly fills the UB.
+#
+# **Predict:** tiles of 128×128 make 128 tasks, and tiles of 22×1024 make 94. How many tasks must the busiest
+# of 48 cores run in each case?
 
 # %%
-x, y = torch.empty(2, 2048, 1024, device=lab.device)
-one_tile_views = partial(smaller_jit, view=(128, 128), tile=(128, 128))
-lab.profile({"pypto": one_tile_views, "torch": torch.minimum}, x, y)
+x, y = torch.empty(2, 2048, 1024, device=lab.device)  # a simulation needs no values
+versions = {
+    "pypto, 128×128": partial(minimum, view=(128, 128), tile=(128, 128)),
+    "pypto, 22×1024": partial(minimum, view=(22, 1024), tile=(22, 1024)),
+    "torch": torch.minimum,
+}
+lab.profile(versions, x, y)
+
+# %% tags=["figures"]
+squares, bands, theirs = _.simulated.itertuples()
+quoted("from about 19 µs to 15 µs", squares.duration_us, bands.duration_us)
+quoted("still above the roofline bound", bands.duration_us > 1.15 * bands.roofline_us)
 
 # %% [markdown]
-# Both versions move the same bytes, and their simulated times are similar. **These two times come from two
-# different models.** PyPTO's own cost model gives the time of our kernel. This course's timing model gives
-# the time of torch, for a chip with fewer cores. So a small difference between the two bars means nothing.
-# Use PyPTO's model to compare one PyPTO kernel with another. To compare with torch, run this cell on an NPU,
-# where the plot also shows measured times.
+# The busiest core runs three tasks in the first case, and two in the second. So the simulated time falls from
+# about 19 µs to 15 µs. That is still above the roofline bound. In this model a core moves no data while it
+# starts a task or computes, and the UB has no space for a much larger tile.
 #
+# **The time of torch comes from a different model:** this course's timing model, for a chip with fewer cores.
+# So a small difference between torch and PyPTO means nothing. On an NPU, the plot also shows measured times.
+#
+# ## The longer style
+#
+# Huawei's own tests often use a longer style, so you should be able to read it. It writes out the steps that
+# `@pypto.frontend.jit` does for you. Here `other` is a scalar (one number) or a second tensor. The vector
+# unit reads in groups of 32 bytes, so we make the views and tiles that wide.
+
+
+# %% tags=["kernel"]
+def compare(op, x, other):
+    out = torch.empty_like(x)
+    view = [8, 32 // x.element_size()]
+    two_tensors = isinstance(other, torch.Tensor)
+    pypto.runtime._device_init()
+    tensors = [pypto.from_torch(each) for each in ([x, other, out] if two_tensors else [x, out])]
+
+    with pypto.function("compare", *tensors):
+        pypto.set_vec_tile_shapes(*view)
+        for row in pypto.loop(0, x.shape[0], view[0]):
+            for column in pypto.loop(0, x.shape[1], view[1]):
+                piece = window(tensors[0], view, row, column)
+                right = window(tensors[1], view, row, column) if two_tensors else other
+                piece.move(op(piece, right))  # the same as piece[:] = op(piece, right)
+                pypto.assemble(piece, [row, column], tensors[-1])
+
+    pypto.runtime._device_run_once_data_from_host(*tensors)
+    pypto.runtime._device_fini()
+    return out
+
+
+# %% [markdown]
+# `from_torch` describes a torch tensor to PyPTO. The `with pypto.function(...)` block is the part that is
+# recorded. Python decides `if two_tensors` while recording, so the compiled kernel has no `if`. In this style
+# PyPTO runs only what is inside a loop, so a kernel that needs no loop still says `for _ in pypto.loop(1)`.
+#
+# `_device_run_once_data_from_host` copies the tensors to the NPU from the **host**, the computer that runs
+# your Python. It runs the kernel once, and copies them back. So we make these tensors with no `device=`.
+# `_device_init` and `_device_fini` start and end the run. On a machine with several NPUs, choose one with the
+# environment variable `TILE_FWK_DEVICE_ID`, before you start the course.
+#
+# Each shape and dtype gets four checks: both operations with a scalar, then both with a tensor.
+
+# %%
+for shape, dtype in [((16, 16), torch.int32), ((20, 13), torch.float32), ((20, 13), torch.float16)]:
+    x, y = (20 * torch.randn(2, *shape)).to(dtype)
+    for other in (5.0 if dtype.is_floating_point else 5, y):
+        lab.check(partial(compare, pypto.minimum), torch.clamp_max, x, other)
+        lab.check(partial(compare, pypto.maximum), torch.clamp_min, x, other)
+
+# %% [markdown]
 # ## Exercises
 
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): leaky ReLU
+# ### Exercise 4 (easy): leaky ReLU
 #
 # Finish the kernel, so that `out` is `x` where `x` is positive and `0.1 * x` elsewhere. `x` is a contiguous
 # float32 matrix of any size. `*` works on PyPTO's tensors as on torch's. All the other operations that you
@@ -385,7 +499,7 @@ lab.exercise("05-leaky", leaky)
 # handles the ragged ones. Both operations are done while a tile is in the UB.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): a limit for each column
+# ### Exercise 5 (medium): a limit for each column
 #
 # Each column of a layer's activations often has its own limit. `x` is an int32 matrix of any size, and `limits`
 # has one row and as many columns. Write the loops, in 8×8 views, so that
@@ -428,7 +542,7 @@ lab.exercise("05-cap-columns", cap_columns)
 # right edge, `window` gives both views the same valid width.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): a sliding maximum
+# ### Exercise 6 (hard): a sliding maximum
 #
 # Max pooling takes the largest of several neighbouring values. For a float32 `x` with at least three rows and
 # up to 64 columns, make `out[r] = max(x[r], x[r + 1], x[r + 2])`, element by element. So `out` has two rows

@@ -61,7 +61,41 @@ def _dequantize(codes: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
     return (codes.float() * scales.repeat_interleave(_GROUP)[: len(codes)]).half()
 
 
+def _pictures() -> Iterator[Case]:
+    yield Case(tr("two rows"), torch.arange(16.0).reshape(2, 8))
+    yield Case(tr("five rows"), torch.randn(5, 8))
+
+
+def _sentences() -> Iterator[Case]:
+    for name, (n, length) in {tr("inside one block"): (3, 5), tr("several blocks, ragged"): (11, 29)}.items():
+        yield Case(name, torch.randint(1, 1000, (n,), dtype=torch.int32), length)
+
+
+def _short_vectors() -> Iterator[Case]:
+    yield Case(tr("several whole blocks"), torch.randn(56))
+    yield Case(tr("ragged"), torch.randn(61))
+
+
 EXERCISES = [
+    Exercise("01-flip", tr("turn a picture upside down"), torch.flipud, _pictures),
+    Exercise(
+        "01-pad",
+        tr("pad a sentence"),
+        lambda ids, length: torch.nn.functional.pad(ids, (0, length - len(ids)), value=-1),
+        _sentences,
+    ),
+    Exercise(
+        "01-square",
+        tr("share the blocks"),
+        torch.square,
+        _short_vectors,
+        budgets=(
+            BytesMoved(
+                lambda x: 2 * x.nbytes,
+                advice=tr("Start at this program's id, and step by the number of programs."),
+            ),
+        ),
+    ),
     Exercise("01-relu", "ReLU", torch.relu, _activations),
     Exercise(
         "01-momentum",

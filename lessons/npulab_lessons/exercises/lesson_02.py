@@ -78,7 +78,36 @@ def _images() -> Iterator[Case]:
     yield Case(tr("a slice of a larger batch"), torch.randn(6, 20, 100)[::2, 3:15, 5:90])
 
 
+def _views() -> Iterator[Case]:
+    yield Case(tr("a contiguous matrix"), torch.randn(5, 8), 2)
+    yield Case(tr("a slice of a wider matrix"), torch.randn(5, 12)[:, :8], 3)
+    yield Case(tr("a transposed view"), torch.randn(8, 5).t(), 3)
+
+
+def _factors() -> Iterator[Case]:
+    yield Case(tr("one tile"), torch.randn(8), torch.randn(8))
+    yield Case(tr("ragged"), torch.randn(11), torch.randn(19))
+
+
+def _corners() -> Iterator[Case]:
+    yield Case(tr("inside the matrix"), torch.randn(14, 20), 3, 5)
+    yield Case(tr("past two edges"), torch.randn(14, 20), 9, 17)
+
+
+def _patch(x: torch.Tensor, top: int, left: int) -> torch.Tensor:
+    return _crop(torch.nn.functional.pad(x, (0, 8, 0, 8)), top, left, 8, 8)
+
+
+def _copies() -> Iterator[Case]:
+    yield Case(tr("one tile"), torch.randn(8, 8), 1)
+    yield Case(tr("three copies"), torch.randn(8, 8), 3)
+
+
 EXERCISES = [
+    Exercise("02-one-row", tr("read one row"), lambda x, row: x[row], _views),
+    Exercise("02-table", tr("a multiplication table"), torch.outer, _factors),
+    Exercise("02-patch", tr("cut out a patch"), _patch, _corners, budgets=(_BLOCK_POINTER,)),
+    Exercise("02-repeat", tr("repeat a tile"), lambda x, copies: x.repeat(1, copies), _copies),
     Exercise("02-crop", tr("crop a picture"), _crop, _crops, budgets=(_BLOCK_POINTER, _ORDER)),
     Exercise(
         "02-add-bias",

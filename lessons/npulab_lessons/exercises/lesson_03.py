@@ -51,7 +51,35 @@ def _expert_load(ids: torch.Tensor, weights: torch.Tensor, experts: int) -> torc
     return torch.bincount(ids.cpu(), weights.cpu().double(), minlength=experts).float()
 
 
+def _prices() -> Iterator[Case]:
+    yield Case(tr("one whole block"), 1 + torch.rand(16))
+    yield Case(tr("ragged"), 1 + torch.rand(5))
+    yield Case(tr("huge and positive"), 1e38 * (1 + torch.rand(5)))
+
+
+def _with_limit() -> Iterator[Case]:
+    yield Case(tr("one whole block"), torch.linspace(-1, 2, 64), 0.5)
+    yield Case(tr("several blocks, ragged"), torch.randn(200), -0.5)
+
+
+def _short_rows() -> Iterator[Case]:
+    yield Case(tr("one whole block"), torch.randn(3, 16))
+    yield Case(tr("ragged"), torch.randn(5, 11))
+
+
+def _magnitudes() -> Iterator[Case]:
+    yield Case(tr("all positive"), 1 + torch.rand(50))
+    yield Case(tr("all negative"), -1 - torch.rand(50))
+    yield Case(tr("more blocks than programs, falling"), torch.rand(500).sort(descending=True).values)
+
+
 EXERCISES = [
+    Exercise("03-cheapest", tr("the lowest price"), torch.min, _prices),
+    Exercise(
+        "03-count-above", tr("count the large values"), lambda x, limit: (x > limit).sum().int(), _with_limit
+    ),
+    Exercise("03-column-sums", tr("the sum of each column"), lambda x: x.sum(0), _short_rows),
+    Exercise("03-magnitude", tr("the largest magnitude"), lambda x: x.abs().max(), _magnitudes),
     Exercise(
         "03-sum-of-squares",
         tr("the size of a gradient"),

@@ -53,7 +53,38 @@ def _restarting_sum(x: torch.Tensor, first: torch.Tensor) -> torch.Tensor:
     return torch.cat([sentence.cumsum(0) for sentence in sentences])
 
 
+def _weights() -> Iterator[Case]:
+    yield Case(tr("the task's example"), torch.tensor([1.0, 3.0, 4.0]))
+    yield Case(tr("one whole block"), torch.rand(16))
+
+
+def _readings() -> Iterator[Case]:
+    yield Case(tr("the task's example"), torch.tensor([0.0, 5, 0, 0, -2, 0, 0, 0]))
+    yield Case(tr("both signs"), torch.randn(64) * (torch.rand(64) < 0.5))
+
+
+def _fill_gaps(x: torch.Tensor) -> torch.Tensor:
+    return x[(torch.arange(len(x)) * (x != 0)).cummax(0).values]
+
+
+def _games() -> Iterator[Case]:
+    yield Case(tr("8 games of 4 steps"), torch.randint(1, 10, (4, 8)).float())
+
+
+def _scores() -> Iterator[Case]:
+    yield Case(tr("both signs"), torch.randn(16) + torch.linspace(-3, 3, 16))
+    yield Case(tr("equal scores"), torch.tensor([2.0, 5, 5, 7]).repeat(4))
+
+
+def _best_step(scores: torch.Tensor) -> torch.Tensor:
+    return torch.stack([scores[: step + 1].argmax() for step in range(len(scores))]).int()
+
+
 EXERCISES = [
+    Exercise("04-cumulative", tr("cumulative probabilities"), lambda x: x.cumsum(0) / x.sum(), _weights),
+    Exercise("04-fill-gaps", tr("fill the gaps"), _fill_gaps, _readings),
+    Exercise("04-rewards", tr("the rewards still to come"), lambda x: x.flip(0).cumsum(0).flip(0), _games),
+    Exercise("04-best-step", tr("the best step so far"), _best_step, _scores),
     Exercise(
         "04-starts",
         tr("where each sentence starts"),
