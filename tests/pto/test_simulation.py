@@ -145,3 +145,16 @@ def test_gxx_finds_the_precompiled_headers_and_can_include_them_again(tmp_path, 
         ["g++", *headers._FLAGS, "-H", "-S", "a.cpp"], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0 and done.stderr.startswith("! ")  # Its mark for a precompiled header.
+
+
+@pytest.mark.parametrize("tile", [48, 128])
+def test_the_roofline_of_a_product_does_not_follow_its_tile(tile):
+    @pypto.frontend.jit
+    def kernel(a: pypto.Tensor([128, 128], pypto.DT_FP16), out: pypto.Tensor([128, 128], pypto.DT_FP32)):
+        pypto.set_cube_tile_shapes([tile, tile], [tile, tile], [tile, tile])
+        out[:] = pypto.matmul(a, a, pypto.DT_FP32)
+
+    (estimate,) = lab.simulate(
+        lambda a: kernel(a, torch.empty(128, 128)), torch.ones(128, 128).half()
+    ).kernels
+    assert estimate.cube_cycles == (128 // 16) ** 3

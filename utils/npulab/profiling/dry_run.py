@@ -10,6 +10,7 @@ import gc
 import traceback
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -96,22 +97,34 @@ class Operators(operators.Listener):
             result = proceed()
         finally:
             self._fused = False
-        self._report(call, False, result)
+        parameters = getattr(torch.ops.aten, call.name).default._schema.arguments
+        in_order = {each.name: call.kwargs[each.name] for each in parameters if each.name in call.kwargs}
+        self._report(replace(call, kwargs=in_order), False, result)
         return result
 
     def operator(self, call: TorchCall, proceed: Proceed) -> Any:
         result = proceed()
         if _is_work(call):
-            self._report(call, torch.Tag.pointwise in call.func.tags, result)
+            # An operator on lists of tensors may only change them, and return nothing.
+            self._report(call, _is_pointwise(call), call.written if result is None else result)
         return result
 
     def _report(self, call: TorchCall, pointwise: bool, result: Any) -> None:
         outputs = list(tensors_in(result))
         devices = {tensor.device.type for tensor in (*call.tensors, *outputs) if tensor.dim()}
-        is_host_work = self.backend.device.type not in {tensor.device.type for tensor in outputs}
+        # One that returns a Python value, such as `torch.equal`, still reads its tensors.
+        sized = outputs or [tensor for tensor in call.tensors if tensor.numel() > 1]
+        is_host_work = self.backend.device.type not in {tensor.device.type for tensor in sized}
         is_shown = not (self._fused or kernels.work.get() or is_host_work or len(devices) > 1)
-        if is_shown and any(each.numel() for each in outputs):
+        if is_shown and any(each.numel() for each in sized):
             self.tell(call.name.removesuffix("_"), pointwise, call.args, call.kwargs, result)
+
+
+def _is_pointwise(call: TorchCall) -> bool:
+    if call.name.startswith("_foreach_"):
+        single = getattr(torch.ops.aten, call.name.removeprefix("_foreach_"), None)
+        return any(torch.Tag.pointwise in getattr(single, each).tags for each in single or ())
+    return torch.Tag.pointwise in call.func.tags
 
 
 def _is_work(call: TorchCall) -> bool:

@@ -1,15 +1,19 @@
 """Runs PyPTO's cost model on one launch. It computes no values."""
 
+import csv
 import json
+import math
 import os
 import re
 import shutil
 import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -45,11 +49,33 @@ def _estimate(kernel: Kernel, tensors: Sequence[torch.Tensor], inside: bool) -> 
     private.run_cost_model(tensors)
     result = estimate.read(kernel.name, output / "CostModelSimulationOutput")
     result = replace(result, bytes_read=bytes_read, bytes_written=bytes_written, written=tuple(written))
+    program = json.loads((output / "program.json").read_text())
+    result = replace(result, cube_cycles=_cube_cycles(program, output))
     if not inside:
         return result
-    program = json.loads((output / "program.json").read_text())
     bodies = graphs.read(recorded, program, {parameter.name for parameter in kernel.parameters})
     return replace(result, bodies=bodies, perfetto=_perfetto(output))
+
+
+def _cube_cycles(program: dict[str, Any], output: Path) -> float:
+    """In a cycle the unit multiplies 16 rows by 16 columns, 32 bytes deep. It needs two for float32."""
+    import pypto
+
+    with (output / "dyn_topo.txt").open() as tasks:
+        runs = Counter(task["leafHash"] for task in csv.DictReader(tasks))
+    total = 0.0
+    for block in (each for each in program["functions"] if each["hash"] in runs):
+        tensors = {tensor["magic"]: tensor for tensor in block["tensors"]}
+        types = {raw["rawmagic"]: raw["datatype"] for raw in block["rawtensors"]}
+        for product in (each for each in block["operations"] if "_MUL" in each["opcode"]):
+            a, out = tensors[product["ioperands"][0]], tensors[product["ooperands"][0]]
+            # At a ragged edge only a part of a tile is valid.
+            rows, columns = (
+                x["validshape"] if min(x["validshape"], default=-1) > 0 else x["shape"] for x in (a, out)
+            )
+            size = pypto.bytes_of(pypto.DataType(types[a["rawtensor"]]))
+            total += runs[block["hash"]] * math.prod(rows) * columns[-1] * size * (1 + (size == 4)) / 8192
+    return total
 
 
 def _skip_scripts() -> None:

@@ -43,6 +43,8 @@ class Estimate:
     bytes_written: int = 0
     written: tuple[int, ...] = ()
     """The positions of the tensors that it writes."""
+    cube_cycles: float = 0
+    """What its matrix products need of the cube units at full speed."""
 
     @property
     def tasks(self) -> int:

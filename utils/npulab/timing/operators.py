@@ -5,10 +5,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from npulab.chips import Chip
-from npulab.executor.hivm.operations import OPERATIONS
 from npulab.language import tr
 from npulab.pytorch.tensors import tensors_in
 from npulab.timing import constants
@@ -36,6 +36,10 @@ _MOVES = (
     *("zeros", "ones", "full", "arange", "scalar_tensor", "masked_fill", "slice_backward", "select_backward"),
 )
 _LOOK_UPS = ("index", "index_select", "embedding", "gather", "take")
+_UPDATES = (
+    *("index_put", "_index_put_impl", "index_copy", "index_add", "index_fill"),
+    *("put", "scatter", "scatter_add", "scatter_reduce"),
+)
 _REDUCTIONS = {
     **dict.fromkeys(("sum", "mean", "max", "min", "amax", "amin", "prod", "any", "all"), 1),
     **dict.fromkeys(("argmax", "argmin", "linalg_vector_norm", "dot", "cumsum", "cumprod"), 2),
@@ -44,7 +48,8 @@ _REDUCTIONS = {
 }
 """The passes over the data that the arithmetic needs."""
 _NORMS = {"rms_norm": 6, "native_layer_norm": 9}
-_ADD = OPERATIONS["hivm.hir.vadd"].cycles or 0
+_ADD = 2
+"""Cycles for one repeat of an addition."""
 _TILE_SIDES = (16, 32, 64, 128, 256)
 _L0C_ELEMENTS = 128 * 256
 _CORE_ELEMENTS = 2048
@@ -58,7 +63,8 @@ def predict(
     inputs, outputs = _operands(name, args, kwargs, result)
     read, written = traffic(name, args, kwargs, result)
     largest = max([*inputs, *outputs], key=torch.Tensor.numel)
-    repeats = largest.numel() * 4 / constants.REPEAT  # The arithmetic is in float32.
+    elements = max(largest.numel(), sum(tensor.numel() for tensor in outputs if pointwise))
+    repeats = elements * 4 / constants.REPEAT  # The arithmetic is in float32.
     start, passes, known, calibrated = constants.REDUCTION_START, 1.0, True, False
     busy: dict[str, float] = {}
     cube = 0.0
@@ -88,7 +94,7 @@ def predict(
         ):
             passes = constants.COLUMN_BROADCAST / _ADD
     else:
-        passes, known = _REDUCTIONS.get(name, 1), name in _REDUCTIONS or name in _LOOK_UPS
+        passes, known = _REDUCTIONS.get(name, 1), name in (*_REDUCTIONS, *_LOOK_UPS, *_UPDATES)
     memory, core = chip.memory_cycles(read, written), "aic" if busy else "aiv"
     if passes:
         busy["aiv_vec"] = repeats * passes * _ADD / chip.vector_cores
@@ -98,11 +104,7 @@ def predict(
     for pipe, nbytes in (("mte2", read), ("fixpipe" if core == "aic" else "mte3", written)):
         key = f"{core}_{pipe}"
         busy[key] = max(busy.get(key, 0), memory * nbytes / max(read, written, 1))
-    cores = (
-        chip.cube_cores
-        if core == "aic"
-        else min(math.ceil(largest.numel() / _CORE_ELEMENTS), chip.vector_cores)
-    )
+    cores = chip.cube_cores if core == "aic" else min(math.ceil(elements / _CORE_ELEMENTS), chip.vector_cores)
     begin = (
         constants.LAUNCH
         + constants.CORE_START * cores
@@ -145,7 +147,23 @@ def _operands(
     outputs = list(tensors_in(result))
     if name in _OVERWRITES:
         return [] if name == "fill" else inputs[1:], outputs
+    if name in _UPDATES and outputs[0] is inputs[0]:
+        part = torch.empty(_updated(name, *args), dtype=inputs[0].dtype, device="meta")
+        return inputs[1:], [part]
     return [*outputs, *inputs[1:]] if name in _LOOK_UPS else inputs, outputs
+
+
+def _updated(name: str, target: torch.Tensor, *rest: Any) -> int:
+    """How many elements an update in place writes. With a mask for an index, any may be."""
+    if "index_put" in name:
+        indices = {axis: each for axis, each in enumerate(rest[0]) if each is not None}
+        if any(each.dtype in (torch.bool, torch.uint8) for each in indices.values()):
+            return target.numel()
+        others = (size for axis, size in enumerate(target.shape) if axis not in indices)
+        return math.prod([*np.broadcast_shapes(*(each.shape for each in indices.values())), *others])
+    if name.startswith("index_") and target.dim():
+        return rest[1].numel() * target.numel() // target.shape[rest[0]]
+    return next(tensors_in(rest)).numel()
 
 
 def _stored_bytes(tensor: torch.Tensor) -> int:

@@ -25,12 +25,11 @@ def predict(estimate: Estimate) -> Prediction:
         cause = tr("cores that wait for tasks")
     else:
         cause = PIPE_NAMES[max(ratios, key=ratios.__getitem__)[4:]] if ratios else tr("not recorded")
-    cube = sum(end - start for core in estimate.cores for start, end in core.pipes.get("CUBE", ()))
     return Prediction(
         estimate.name,
         CHIP,
         estimate.cycles,
-        Roofline.of(CHIP, estimate.bytes_read, estimate.bytes_written, cube),
+        Roofline.of(CHIP, estimate.bytes_read, estimate.bytes_written, estimate.cube_cycles),
         Bottleneck(cause),
         {pipe: ratio for pipe, ratio in sorted(ratios.items()) if ratio},
         estimate.bytes_read,
