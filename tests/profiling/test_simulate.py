@@ -212,6 +212,60 @@ def test_the_search_matches_the_default_settings_from_a_poor_start(start):
     assert found.best.duration_us < 1.03 * lab.simulate(exp, x).duration_us
 
 
+@pytest.mark.parametrize(("call", "block"), [(lab.sweep, [1024, 2048, 4096]), (lab.tune, 1024)])
+def test_the_stop_button_shows_the_trials_so_far(call, block):
+    def stopped(x, block):
+        if block == 4096:
+            raise KeyboardInterrupt
+        return exp(x, block=block)
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        call(stopped, torch.empty(LARGE), block=block)
+    heading, *trials = caught.value._render_traceback_()
+    assert heading.startswith("Stopped after 2 trials")
+    assert [each.partition(":")[0] for each in trials] == ["block=2048", "block=1024"]
+
+
+def test_the_order_of_keywords_does_not_change_a_time():
+    q, k = torch.zeros(1, 8, 16, 64), torch.zeros(1, 8, 512, 64)
+    plain = lab.simulate(lambda q, k: F.scaled_dot_product_attention(q, k, k), q, k)
+    named = lab.simulate(lambda q, k: F.scaled_dot_product_attention(key=k, value=k, query=q), q, k)
+    assert named.duration_us == plain.duration_us
+
+
+@pytest.mark.parametrize(
+    ("fn", "read", "written", "uncosted"),
+    [
+        (lambda x, y: torch._foreach_add_([x, y], 1.0), 2, 2, ()),
+        (lambda x, y: torch._foreach_norm([x, y]), 2, 0, ("_foreach_norm",)),
+        (lambda x, y: torch.equal(x, y), 2, 0, ()),
+    ],
+)
+def test_an_operator_that_returns_no_large_tensor_is_not_free(fn, read, written, uncosted):
+    x = torch.zeros(4096)
+    result = lab.simulate(fn, x, x.clone())
+    (row,) = result.table.itertuples()
+    assert (row.bytes_read // x.nbytes, row.bytes_written // x.nbytes) == (read, written)
+    assert result.uncosted == uncosted
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda cache, slots, rows: cache.__setitem__(slots, rows),
+        lambda cache, slots, rows: cache.index_copy_(0, slots, rows),
+        lambda cache, slots, rows: cache.index_add_(0, slots, rows),
+        lambda cache, slots, rows: cache.index_fill_(0, slots, 1.0),
+        lambda cache, slots, rows: cache.scatter_(0, slots[:, None].expand(8, 128), rows),
+    ],
+)
+def test_an_update_in_place_costs_the_rows_that_it_writes(update):
+    rows = torch.ones(8, 128)
+    result = lab.simulate(update, torch.zeros(4096, 128), torch.arange(8), rows)
+    assert (result.table.bytes_written.sum(), result.uncosted) == (rows.nbytes, ())
+    assert result.table.bytes_read.sum() < 2 * rows.nbytes
+
+
 def test_a_profile_of_large_inputs_runs_no_kernel_until_its_table_is_read():
     calls = []
 

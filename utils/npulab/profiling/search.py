@@ -10,7 +10,7 @@ from typing import Any
 from npulab.launch import Launch
 from npulab.profiling import simulation
 from npulab.profiling.same_result import SameResult, largest_tensor
-from npulab.profiling.sweep import Trial, Trials, attempt, defaults, judged
+from npulab.profiling.sweep import Trial, Trials, attempt, defaults, judged, shown_if_stopped
 from npulab.usercode.introspection import name_of
 
 MOST_TRIALS = 60
@@ -52,7 +52,8 @@ def search(
         constants.append(launch.constants)
         elements.append(largest_tensor(launch))
 
-    trials = {first: attempt(fn, inputs, dict(start), seen=seen)}
+    with shown_if_stopped([]):
+        trials = {first: attempt(fn, inputs, dict(start), seen=seen)}
     sizes = {value for each in constants for value in each.values() if type(value) is int}
     # A size that is no constant of a Triton kernel may be its grid.
     grids = [axis for axis, size in enumerate(first) if constants and size not in sizes]
@@ -79,15 +80,18 @@ def search(
                     here, moved = there, True
 
     most = MOST_TRIALS
-    walk(lambda point: True)
-    fitting = [trial.settings for trial in trials.values() if not trial.error]
-    judge = SameResult(fn, inputs, None if trials[first].error else trials[first].settings, fitting, elements)
-    # Computing values is slow, so each step is judged only if the first walk ends on another result.
-    if not keeps_result(min(trials, key=cost)):
-        most += len(trials)
-        walk(keeps_result)
-        if not any(map(keeps_result, sorted(trials, key=cost))) and (error := trials[first].error):
-            raise error
+    with shown_if_stopped(trials.values()):
+        walk(lambda point: True)
+        fitting = [trial.settings for trial in trials.values() if not trial.error]
+        judge = SameResult(
+            fn, inputs, None if trials[first].error else trials[first].settings, fitting, elements
+        )
+        # Computing values is slow, so each step is judged only if the first walk ends on another result.
+        if not keeps_result(min(trials, key=cost)):
+            most += len(trials)
+            walk(keeps_result)
+            if not any(map(keeps_result, sorted(trials, key=cost))) and (error := trials[first].error):
+                raise error
     return Search(
         tuple(trials.values()), name_of(fn), unchecked=judge.unchecked(trials[min(trials, key=cost)].settings)
     )

@@ -4,11 +4,13 @@ import functools
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from npulab.errors import KernelError
+from npulab.language import join, plural, translate
 from npulab.profiling import simulation
 from npulab.profiling.same_result import SameResult, largest_tensor
 
@@ -80,17 +82,40 @@ def sweep(
     combinations = track(list(itertools.product(*axes.values())))
     sizes: list[int] = []
     run = functools.partial(attempt, fn, inputs, seen=lambda launch: sizes.append(largest_tensor(launch)))
-    trials = [run(dict(zip(axes, values, strict=True))) for values in combinations]
+    trials: list[Trial] = []
     start = {name: usual[name] for name in axes} if axes.keys() <= usual.keys() else None
-    judge = SameResult(fn, inputs, start, [trial.settings for trial in trials if not trial.error], sizes)
-    for at in sorted(range(len(trials)), key=lambda at: trials[at].cycles or math.inf):
-        trials[at] = judged(trials[at], judge)
-        if not trials[at].error:
-            break
+    with shown_if_stopped(trials):
+        trials.extend(run(dict(zip(axes, values, strict=True))) for values in combinations)
+        judge = SameResult(fn, inputs, start, [trial.settings for trial in trials if not trial.error], sizes)
+        for at in sorted(range(len(trials)), key=lambda at: trials[at].cycles or math.inf):
+            trials[at] = judged(trials[at], judge)
+            if not trials[at].error:
+                break
     result = Sweep(tuple(trials), axes, unchecked=judge.unchecked(trials[at].settings))
     if result.best.error:
         raise result.best.error
     return result
+
+
+class Stopped(KeyboardInterrupt):
+    """The stop button, with the trials so far. It still stops Run All, a script or a test run."""
+
+    def _render_traceback_(self) -> list[str]:
+        return translate(self.args[0]).splitlines()
+
+
+@contextmanager
+def shown_if_stopped(trials: Collection[Trial]) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        heading = plural(
+            "Stopped after {count} trial. Its time is simulated, and its result was not checked.",
+            "Stopped after {count} trials. The times are simulated, and the results were not compared.",
+            len(trials),
+        )
+        ranked = sorted(trials, key=lambda trial: trial.cycles or math.inf)
+        raise Stopped(join("\n", [heading, *map(str, ranked)])) from None
 
 
 def judged(trial: Trial, judge: SameResult) -> Trial:
