@@ -55,6 +55,21 @@ def test_worked_solutions_and_checkpoints_do_not_count(tmp_path, shown):
     assert " 0 of " in shown()
 
 
+def test_the_folder_of_solutions_is_not_taken_for_ones_own_work(tmp_path, capsys):
+    save(tmp_path / "00_start_here.ipynb", {})
+    save(tmp_path / "solutions/01.ipynb", {FIRST: "solved"})
+    assert main(["progress", str(tmp_path / "solutions")]) == 1
+    out, err = capsys.readouterr()
+    assert "worked solutions" in err and "solved" not in out
+
+
+def test_an_exercise_is_listed_under_the_lesson_that_has_it(tmp_path, shown):
+    save(tmp_path / "01.ipynb", {})
+    text = shown()
+    assert text.index("Lesson 10") < text.index("Lesson 19") < text.index("Lesson 11")
+    assert text.index("Lesson 20") < text.index("17-combine") < text.index("Lesson 18")
+
+
 def test_a_fresh_lesson_beside_a_solved_one_takes_nothing_away(tmp_path, shown):
     save(tmp_path / "01.ipynb", {FIRST: "solved"})
     save(tmp_path / "01.new.ipynb", {FIRST: "todo"})

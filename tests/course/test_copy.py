@@ -68,6 +68,23 @@ def test_an_untouched_lesson_is_updated(course, mine):
     assert (mine / "01.ipynb").read_text() == lesson("second")
 
 
+@pytest.mark.parametrize(
+    ("cells", "is_edited"),
+    [
+        ([{"source": "first", "outputs": ["mine"]}, {"source": [], "outputs": []}], False),
+        ([{"source": ["first"]}, {"source": ["a note of mine"]}], True),
+        ([{"source": ["first "]}], True),
+        ([{"source": 1}], True),
+    ],
+)
+def test_only_a_changed_source_counts_as_an_edit(course, mine, cells, is_edited):
+    (mine / "01.ipynb").write_text(saved := json.dumps({"cells": cells, "metadata": {"opened": True}}))
+    (course / "01.ipynb").write_text(lesson("second"))
+    refresh(course, mine)
+    assert (mine / "01.ipynb").read_text() == (saved if is_edited else lesson("second"))
+    assert (mine / "01.new.ipynb").exists() == is_edited
+
+
 def test_new_timings_alone_are_no_change(course, mine):
     (mine / "01.ipynb").write_text("my work")
     (course / "01.ipynb").write_text(lesson("first", output="another plot"))

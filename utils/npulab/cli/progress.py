@@ -4,11 +4,10 @@ It reads your notebooks as they were last saved, and neither runs nor changes th
 """
 
 import argparse
-import itertools
 import sys
 from pathlib import Path
 
-from npulab.course import progress
+from npulab.course import cells, progress
 from npulab.course.copy import DEFAULT_FOLDER
 from npulab.errors import Explained
 
@@ -30,15 +29,20 @@ def run(args: argparse.Namespace) -> int:
     found = progress.read(folder)
     if not found.notebooks:
         raise Explained(f"There are no notebooks in {folder}. Name the folder that `npulab start` made.")
+    if found.is_solutions:
+        raise Explained(f"{folder} holds the worked solutions. Your own answers are in the folder above it.")
 
     from npulab.course.exercises.catalog import all_exercises
 
-    rows = [(each, found.statuses.get(each.id, "todo")) for each in all_exercises()]
-    width = max(len(exercise.id) for exercise, _ in rows)
-    for lesson, group in itertools.groupby(rows, key=lambda row: row[0].id.partition("-")[0]):
+    exercises = {each.id: each for each in all_exercises()}
+    # An exercise keeps its id when it moves, so the course's own notebooks say where each is.
+    lessons = {file.name[:2]: progress.exercises_in(file) for file in cells.lessons()}
+    rows = [(id, found.statuses.get(id, "todo")) for ids in lessons.values() for id in ids]
+    width = max(map(len, exercises))
+    for lesson, ids in lessons.items():
         print(f"Lesson {lesson}")
-        for exercise, status in group:
-            print(f"  {WORDS[status]:<13}  {exercise.id:<{width}}  {exercise.title}")
+        for id in ids:
+            print(f"  {WORDS[found.statuses.get(id, 'todo')]:<13}  {id:<{width}}  {exercises[id].title}")
     solved = sum(status == "solved" for _, status in rows)
     print(f"\n{solved} of {len(rows)} exercises solved, in the notebooks as last saved.")
     for path, reason in found.unreadable.items():

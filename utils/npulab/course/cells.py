@@ -11,6 +11,8 @@ from npulab import backends
 from npulab.errors import Explained
 from npulab.system import paths
 
+_READ_AFTER = {"19": "10", "20": "17"}
+
 
 def of_lessons(files: Collection[Path], lessons: Iterable[int | str]) -> list[Path]:
     """The files that belong to these lessons, or all if none is named, in the order of the course."""
@@ -19,6 +21,12 @@ def of_lessons(files: Collection[Path], lessons: Iterable[int | str]) -> list[Pa
     if unknown := sorted(wanted - set(numbers)):
         raise Explained(f"There is no lesson {', '.join(unknown)}. The lessons are {', '.join(numbers)}.")
     return sorted((file for file in files if file.name[:2] in wanted), key=lambda file: file.name)
+
+
+def lessons() -> list[Path]:
+    """In the order of reading. A new lesson takes the next number, wherever it belongs."""
+    files = of_lessons([*paths.course().glob("*.ipynb")], [])
+    return sorted(files, key=lambda file: _READ_AFTER.get(file.name[:2], "") + file.name[:2])
 
 
 def notebook(lesson: int | str) -> Path:

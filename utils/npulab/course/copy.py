@@ -21,8 +21,8 @@ FORMAT = 1
 class Release:
     """The version of a file that the learner was last given.
 
-    `file` tells whether their copy is untouched. `text` leaves out saved outputs, so that a lesson
-    whose timings alone differ does not count as changed.
+    Both are digests. `text` leaves out saved outputs, so that a lesson that was only run, or whose
+    timings alone differ, does not count as changed.
     """
 
     file: str
@@ -76,7 +76,7 @@ def _refresh(course: Path, folder: Path, language: str | None, trust: Trust) -> 
             trust(data)
         if not theirs.exists():
             added.append(paths.write_whole(theirs, data))
-        elif old and _digest(theirs.read_bytes()) == old.file and os.access(theirs, os.W_OK):
+        elif old and _is_unedited(name, theirs.read_bytes(), old) and os.access(theirs, os.W_OK):
             updated.append(paths.write_whole(theirs, data))
         elif theirs.read_bytes() != data:
             offered.append(paths.write_whole(_beside(theirs, data), data))
@@ -87,6 +87,14 @@ def _refresh(course: Path, folder: Path, language: str | None, trust: Trust) -> 
     return Changes(tuple(added), tuple(updated), tuple(offered), language)
 
 
+def _is_unedited(name: Path, data: bytes, given: Release) -> bool:
+    """Opening or running a notebook changes its file, but not its text."""
+    try:
+        return _release(name, data).text == given.text
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return False
+
+
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
@@ -94,7 +102,9 @@ def _digest(data: bytes) -> str:
 def _release(name: Path, data: bytes) -> Release:
     text = data
     if name.suffix == ".ipynb":
-        text = json.dumps([cell["source"] for cell in json.loads(data)["cells"]]).encode()
+        # Running the last cell adds an empty one.
+        sources = ("".join(cell["source"]) for cell in json.loads(data)["cells"])
+        text = json.dumps([each.splitlines(keepends=True) for each in sources if each]).encode()
     return Release(_digest(data), _digest(text))
 
 

@@ -25,6 +25,8 @@ class Progress:
     statuses: dict[str, str]
     notebooks: int
     unreadable: dict[Path, str]
+    is_solutions: bool = False
+    """Whether the folder is the one with the worked solutions."""
 
 
 def mark(exercise: str, status: str) -> dict[str, Any]:
@@ -58,6 +60,10 @@ def marks(notebook: dict[str, Any]) -> Iterator[tuple[str, str]]:
                 yield str(found["exercise"]), found["status"]
 
 
+def exercises_in(file: Path) -> list[str]:
+    return list(dict(marks(json.loads(file.read_bytes()))))
+
+
 def read(folder: Path) -> Progress:
     """Only the folder itself is read: the worked solutions and Jupyter's checkpoints lie below it."""
     statuses: dict[str, str] = {}
@@ -73,4 +79,5 @@ def read(folder: Path) -> Progress:
         else:
             for exercise, status in found:
                 statuses[exercise] = max(status, statuses.get(exercise, "todo"), key=STATUSES.index)
-    return Progress(statuses, len(files), unreadable)
+    is_solutions = folder.resolve().name == "solutions" and any(folder.resolve().parent.glob("00_*.ipynb"))
+    return Progress(statuses, len(files), unreadable, is_solutions)
