@@ -89,9 +89,11 @@ lint: dev-tools
 	@$(PY) -m mypy
 	@.venv/bin/lint-imports
 
+SPHINX := -m sphinx --fail-on-warning --fresh-env --quiet -c docs/site
 site: workshop-tools
 	@rm -rf build/site
-	@$(PY) -m sphinx --fail-on-warning --fresh-env --quiet -c docs/site -d build/doctrees . build/site
+	@$(PY) $(SPHINX) -d build/doctrees/en . build/site
+	@SITE_LANGUAGE=zh $(PY) $(SPHINX) -d build/doctrees/zh . build/site/zh
 	@echo "The site is at build/site/index.html"
 
 test-workshop: setup dev-tools site

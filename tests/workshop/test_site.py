@@ -13,7 +13,7 @@ SITE = CHECKOUT / "build/site"
 
 @pytest.fixture(scope="module")
 def pages():
-    files = [path for path in SITE.rglob("*.html") if not path.is_relative_to(SITE / "_static")]
+    files = [path for path in SITE.rglob("*.html") if "_static" not in path.parts]
     assert files, "Run `make site` first."
     return {path: BeautifulSoup(path.read_bytes(), "html.parser") for path in files}
 
@@ -22,7 +22,7 @@ def test_the_navigation_lists_every_notebook_and_page_of_the_manual(pages):
     listed = {link["href"] for link in pages[SITE / "README.html"].select("nav.bd-links a")}
     sources = [
         *CHECKOUT.glob("notebooks/[0-9]*.ipynb"),
-        *CHECKOUT.glob("docs/*.md"),
+        *(page for page in CHECKOUT.glob("docs/*.md") if ".zh" not in page.suffixes),
         CHECKOUT / "CHANGELOG.md",
     ]
     assert {path.relative_to(CHECKOUT).with_suffix(".html").as_posix() for path in sources} <= listed
@@ -58,6 +58,40 @@ def test_search_finds_a_word(page):
     expect(page.locator("#search-results a[href*='00_start_here']").first).to_be_visible()
 
 
+@pytest.mark.parametrize(("query", "text"), [("tl.cumsum", "tl.cumsum"), ("quantization", "quantis")])
+def test_search_finds_the_pages_that_use_a_name_in_either_spelling(page, pages, query, text):
+    page.goto((SITE / "search.html").as_uri() + f"?q={query}")
+    expect(page.locator(".search-summary")).to_contain_text("finished")
+    links = page.locator("#search-results li > a").evaluate_all("all => all.map(each => each.pathname)")
+    assert len(links) > 2
+    assert all(text in pages[Path(unquote(link))].article.get_text().lower() for link in links)
+
+
+def test_formulas_are_typeset(pages):
+    lessons = [soup.article for path, soup in pages.items() if path.parent.name == "notebooks"]
+    assert all(lesson.select("math[display=block]") for lesson in lessons)
+    for text in (each for lesson in lessons for each in lesson.select("p, li, math")):
+        shown = "".join(part for part in text.strings if not part.find_parent(["code", "pre"]))
+        assert "$" not in shown and "\\" not in shown, shown
+
+
+def test_the_chinese_site_has_chinese_navigation(pages):
+    soup = pages[SITE / "zh/notebooks/01_elementwise.html"]
+    first = soup.select_one("nav.bd-links ul").select("a")
+    for each in (*soup.select("nav.bd-links .caption, .prev-next-subtitle"), *first):
+        assert any("\u4e00" <= letter <= "\u9fff" for letter in each.get_text()), each
+
+
+def test_no_page_is_wider_than_a_phone(page, pages):
+    page.set_viewport_size({"width": 390, "height": 800})
+    wide = []
+    # The solutions and the Chinese pages have the same layout.
+    for path in (path for path in pages if path.parent in (SITE / "docs", SITE / "notebooks")):
+        page.goto(path.as_uri())
+        wide += [path.name] * (page.evaluate("document.documentElement.scrollWidth") > 390)
+    assert wide == []
+
+
 def test_a_reader_switches_a_lesson_to_chinese_and_back(page):
     page.goto((SITE / "notebooks/01_elementwise.html").as_uri())
     page.locator(".language-switch a").click()
@@ -76,14 +110,14 @@ def test_no_code_is_cut_off(page):
 
 
 @pytest.mark.parametrize(
-    ("word", "lesson"), [("块指针", "zh/02_"), ("前缀", "zh/16_"), ("镜像", "install.zh")]
+    ("word", "lesson"), [("块指针", "notebooks/02_"), ("前缀", "notebooks/16_"), ("镜像", "install")]
 )
 def test_search_finds_a_chinese_word(page, word, lesson):
-    page.goto((SITE / "search.html").as_uri() + f"?q={word}")
+    page.goto((SITE / "zh/search.html").as_uri() + f"?q={word}")
     expect(page.locator(f"#search-results a[href*='{lesson}']").first).to_be_visible()
 
 
-@pytest.mark.parametrize(("folder", "label"), [("notebooks", "program 0"), ("zh", "程序实例 0")])
+@pytest.mark.parametrize(("folder", "label"), [("notebooks", "program 0"), ("zh/notebooks", "程序实例 0")])
 def test_a_trace_keeps_its_slider(page, folder, label):
     page.goto((SITE / folder / "01_elementwise.html").as_uri())
     page.locator(".npulab-slider").first.press("ArrowRight")
