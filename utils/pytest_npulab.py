@@ -14,6 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="fail a launch whose compiled code reads outside a tensor",
     )
+    add("--npulab-chip", metavar="CHIP", help="compile for this chip, such as Ascend950PR_9599")
     add("--npulab-save", type=Path, metavar="FILE", help="write each kernel's figures to this baseline")
     add(
         "--npulab-baseline", type=Path, metavar="FILE", help="fail if a kernel is worse than in this baseline"
@@ -41,7 +42,7 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     if config.option.npulab:
         _start(config, config.option)  # A worker of pytest-xdist gets its options later.
-    elif config.option.npulab_save or config.option.npulab_baseline or config.option.npulab_strict:
+    elif any(config.getoption(f"npulab_{name}") for name in ("save", "baseline", "strict", "chip")):
         raise pytest.UsageError("The --npulab-... options need --npulab.")
 
 

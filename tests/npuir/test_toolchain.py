@@ -31,7 +31,7 @@ def stand_in_compiler(monkeypatch, tmp_path):
         program = tmp_path / "bishengir-compile"
         program.write_text(f"#!/bin/sh\n{script}\n")
         program.chmod(0o755)
-        monkeypatch.setattr(toolchain, "_bishengir", lambda version, name: program)
+        monkeypatch.setattr(toolchain, "_bishengir", lambda chip, version, name: program)
 
     return install
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from npulab import chips
 from npulab.checking import check as checking
 from npulab.checking.attempt import Attempt
 from npulab.checking.compare import Setting, Tolerance
@@ -29,6 +30,7 @@ def check(
     off_by_one: Setting = None,
     allow: Iterable[str] = (),
     backward: bool = False,
+    chip: str | None = None,
 ) -> checking.Checked:
     """Runs `fn` and `reference` on copies of `inputs`, and shows a pass or raises `KernelError`.
 
@@ -37,19 +39,23 @@ def check(
     errors of a stray read and of a check that could not run. `allow` names the findings that are meant.
     `off_by_one` is the share of an integer result that may differ by 1. It, `rtol` and `atol` may each be
     a list, with a value for each result. `backward` also compares the gradient of each input that requires
-    one, for a random gradient of the results. In a list, the gradients come after the results.
+    one, for a random gradient of the results. In a list, the gradients come after the results. `chip` is
+    the one that the kernels are compiled for: by default this host's NPU, or else an Ascend 910B3.
     """
     __tracebackhide__ = True
+    if expect and chip is None:  # The lessons' broken kernels are broken for such a chip.
+        chip = chips.timed_target().name
     try:
         waivers = [Waiver(name) for name in ([allow] if isinstance(allow, str) else allow)]
         policy, tolerance = Policy(STRICT if strict else LENIENT, waivers), Tolerance(rtol, atol, off_by_one)
         if backward:
             fn, reference = with_backward(fn, reference)
         attempt = Attempt(fn, inputs, time_limit, policy=policy, tolerance=tolerance)
-        result = checking.check(attempt, reference, expect, ascend_only)
+        with chips.targeting(chip):
+            result = checking.check(attempt, reference, expect, ascend_only)
+            verdict.show_check(result)
     except Exception as error:
         raise without_our_frames(error) from None
-    verdict.show_check(result)
     if result.status == "failed" and result.error:
         raise result.error.with_traceback(None)
     return result

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from npulab import chips
 from npulab.errors import Explained, KernelError
 from npulab.language import join, tr
 from npulab.mlir.origins import Origins
@@ -46,6 +47,8 @@ class KernelIR:
     """The loads that name no padding value, and that this version of Triton-Ascend pads with zeros."""
     signature: Mapping[str, str] = field(default_factory=dict, compare=False)
     """Triton's type of each run-time argument, such as `*fp32` or `i8`."""
+    series: chips.Series = chips.DEFAULT.series
+    """The chips that it was made for."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,11 @@ class Launch:
     @property
     def programs(self) -> int:
         return self.grid[0] * self.grid[1] * self.grid[2]
+
+    def for_chip(self, chip: chips.Chip) -> Self:
+        """This launch as the front end makes it for that chip."""
+        with chips.targeting(chip.name):
+            return self if self.ir.series == chip.series else self.with_constants()
 
     def with_constants(self, **changed: Any) -> Self:
         """This launch as it would compile with other constants. The grid stays as it is."""

@@ -29,8 +29,6 @@ class Backend(ABC):
     device_name: str
     vector_cores: int
     cube_cores: int
-    chip = chips.DEFAULT.name
-    """The chip that kernels are compiled for."""
     compiler = versions.DEFAULT_COMPILER
     """The release of Huawei's compiler that the checks use."""
     speaks_ascend = True
@@ -51,6 +49,11 @@ class Backend(ABC):
         """A thread that has opened no block of its own is seen by the observers of the newest block."""
         own = self._own.get()
         return [[], *self._open.values()][-1] if own is None else own
+
+    @property
+    def chip(self) -> str:
+        """The chip that kernels are compiled for."""
+        return chips.target().name
 
     @property
     def skipping(self) -> bool:

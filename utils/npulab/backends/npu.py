@@ -25,7 +25,6 @@ DEVICE_VARIABLE = "TILE_FWK_DEVICE_ID"
 
 class NpuBackend(DeviceBackend):
     name = "npu"
-    compiles_for_ascend = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,7 +37,13 @@ class NpuBackend(DeviceBackend):
         self.triton = installation.load_hosts(stack.triton_ascend)
         self.blind = patches.install()
         self.cube_cores, self.vector_cores = patches.core_counts(index)
-        self.chip = chips.nearest(self.device_name, self.cube_cores).name
+        self.own_chip = chips.of_device(self.device_name, self.cube_cores)
+        chips.choose(self.own_chip)
+
+    @property
+    def compiles_for_ascend(self) -> bool:  # type: ignore[override]
+        """The host's compiler can say nothing of a chip of another series."""
+        return chips.target().series == self.own_chip.series
 
     @functools.cached_property
     def front_end(self) -> FrontEnd:
@@ -57,7 +62,7 @@ class NpuBackend(DeviceBackend):
             hosts = tr("IR from the host's Triton-Ascend {version}")
             ours = tr("IR from npulab's Triton-Ascend {version}, and not from the host's")
             found.append((hosts if self.front_end_decides else ours).format(version=front_end.source.version))
-        if self.chip != self.device_name:
+        if self.chip == self.own_chip.name != self.device_name:
             found.append(
                 tr("inspected for the {chip}, the nearest chip that npulab knows").format(chip=self.chip)
             )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from npulab import backends
+from npulab import backends, chips
 from npulab.backends.base import Inspected
 from npulab.capture.kept import preserved
 from npulab.capture.kernels import KernelCall, Language, Proceed, intercept
@@ -208,10 +208,11 @@ def record(fn: Function, inputs: Sequence[Any], *, quietly: bool = False, compil
     )
 
 
-def trace(fn: Function, *inputs: Any, compiled: bool = False) -> Trace:
+def trace(fn: Function, *inputs: Any, compiled: bool = False, chip: str | None = None) -> Trace:
     """Runs `fn` on copies of `inputs`, and records which program read and wrote which element.
 
-    With `compiled`, it follows the code that Huawei's compiler emits, in place of the source.
+    With `compiled`, it follows the code that Huawei's compiler emits, in place of the source. `chip` is by
+    default this host's NPU, or else an Ascend 910B3.
     """
     require_launcher(fn, "The first argument")
     languages = set[Language]()
@@ -220,7 +221,7 @@ def trace(fn: Function, *inputs: Any, compiled: bool = False) -> Trace:
         languages.add(call.language)
         return proceed()
 
-    with intercept(note):
+    with intercept(note), chips.targeting(chip):
         result = record(fn, inputs, compiled=compiled)
     if languages and not any(each.on_executor for each in languages):
         raise TypeError(

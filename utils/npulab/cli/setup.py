@@ -6,6 +6,7 @@ It does only what is missing, so it is quick when repeated, and resumes after an
 import argparse
 from pathlib import Path
 
+from npulab import chips
 from npulab.install import announce
 
 
@@ -16,6 +17,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="install nothing, but save Huawei's wheels in DIR for a machine that has no network",
     )
+    parser.add_argument(
+        "--chip",
+        type=chips.find,
+        help="install only this chip's compiler, which otherwise comes on first use (Ascend950PR_9599)",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -25,6 +31,9 @@ def run(args: argparse.Namespace) -> int:
         for tool in tools.needed(machine.stack()):
             announce(f"Downloading {tool}")
             tools.download(tool, args.download, announce)
+    elif args.chip:
+        for tool in tools.compilers_for(args.chip):
+            tools.install(tool, announce)
     else:
         setup.complete(announce)
         announce("Set-up is complete. If anything seems wrong, run `npulab doctor`.")

@@ -6,11 +6,12 @@ import ml_dtypes
 import numpy as np
 
 HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
+_NARROW = frozenset((*HALVES, np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)))
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def is_float(dtype: np.dtype) -> bool:
-    return dtype.kind == "f" or dtype in HALVES
+    return dtype.kind == "f" or dtype in _NARROW
 
 
 def scalar(argument: Any, dtype: np.dtype) -> Any:
@@ -24,8 +25,8 @@ def unsigned(value: Any) -> Any:
 
 
 def widened(value: Any) -> Any:
-    """Half precision as float32, which holds it exactly; anything else as it is."""
-    return value.astype(np.float32) if value.dtype in HALVES else value
+    """A narrower float as float32, which holds it exactly; anything else as it is."""
+    return value.astype(np.float32) if value.dtype in _NARROW else value
 
 
 def limits(dtype: np.dtype) -> tuple[Any, Any]:

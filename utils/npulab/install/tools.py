@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from npulab import versions
+from npulab import chips, versions
 from npulab.errors import SetupError
 from npulab.install import pip
 from npulab.pto import installation as pypto
@@ -32,13 +32,15 @@ class Tool:
     """For pip."""
     unused: tuple[str, ...] = ()
     """Patterns of large files that are deleted after the installation."""
+    suffix: str = ""
+    """Of its folder, where one wheel gives several tools."""
 
     def __str__(self) -> str:
-        return f"{self.package} {self.version}"
+        return f"{self.package} {self.version}{self.suffix}"
 
     @property
     def folder(self) -> Path:
-        return paths.tool(f"{self.package}-{self.version}")
+        return paths.tool(f"{self.package}-{self.version}{self.suffix}")
 
     @property
     def pip_arguments(self) -> tuple[str, ...]:
@@ -53,6 +55,19 @@ COMPILERS = tuple(
     Tool("ascendnpu-ir", version, _FOR_WORKER, _FOR_ASCEND_950) for version in versions.COMPILERS
 )
 PYPTO = Tool("pypto", versions.PYPTO)
+
+
+def compilers_for(chip: chips.Chip) -> list[Tool]:
+    """What a chip needs beside `COMPILERS`. It is in the same wheels, which `make wheels` may have saved."""
+    wheels, series = paths.course().parent / "wheels", chip.series
+    unused = ("ascendnpuir/bin/bishengir-compile", "ascendnpuir/bin/bishengir-opt", "ascendnpuir/lib/*.bc")
+    found = []
+    for version in series.compilers if series.suffix else ():
+        saved = (
+            ("--no-index", f"--find-links={wheels}") if any(wheels.glob(f"ascendnpu_ir-{version}-*")) else ()
+        )
+        found.append(Tool("ascendnpu-ir", version, (*_FOR_WORKER, *saved), unused, series.suffix))
+    return found
 
 
 def needed(stack: versions.Stack | None) -> list[Tool]:
@@ -109,6 +124,6 @@ def _pip(tool: Tool, progress: Callable[[str], None], *arguments: str | Path) ->
     log = paths.cache() / f"{tool.folder.name}.log"
     if failure := pip.run(sys.executable, (*arguments, *tool.pip_arguments), log, progress):
         raise SetupError(
-            f"{failure}\npip could not get {tool}. Run `npulab setup` again to resume. With no "
+            f"{failure}\npip could not get {tool}. Try again to resume. With no "
             "network, set PIP_NO_INDEX=1, and PIP_FIND_LINKS to a folder from `npulab setup --download`."
         )

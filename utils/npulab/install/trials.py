@@ -4,7 +4,7 @@ import functools
 
 import torch
 
-from npulab import backends
+from npulab import backends, chips
 from npulab.backends import trial
 from npulab.errors import SetupError, Unavailable
 from npulab.install import tools
@@ -75,6 +75,8 @@ def chip() -> str:
             f"npulab does not know the {backend.device_name}, so it compiles and simulates for the "
             f"{backend.chip}. Lost: this chip's own buffer sizes and simulated times."
         )
+    if (timed := chips.timed_target().name) != backend.chip:
+        return f"kernels are compiled for the {backend.chip}, and simulated for the {timed}"
     return f"kernels are compiled and simulated for the {backend.chip}"
 
 

@@ -24,6 +24,8 @@ _DTYPES: dict[str, Any] = {
     "i64": np.int64,
     "index": np.int64,
     **{f"{sign}i{bits}": np.dtype(f"i{bits // 8}") for sign in "su" for bits in (8, 16, 32, 64)},
+    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
+    "f8E5M2": ml_dtypes.float8_e5m2,
     "f16": np.float16,
     "bf16": ml_dtypes.bfloat16,
     "f32": np.float32,
@@ -52,9 +54,21 @@ def parse(generic: str, origins: Origins) -> Module:
         ) from error
     for function in functions:
         function.parent = None
-    return Module(
-        {f.attributes["sym_name"]: f for f in functions if "sym_name" in f.attributes}, next(reader.slots)
-    )
+    named = {f.attributes["sym_name"]: f for f in functions if "sym_name" in f.attributes}
+    _nest_vector_functions(named)
+    return Module(named, next(reader.slots))
+
+
+def _nest_vector_functions(functions: dict[str, Op]) -> None:
+    """A vector function becomes the region of its call, so that one function holds all that a core runs."""
+    called = {
+        name: functions.pop(name)
+        for name, f in list(functions.items())
+        if "hivm.vector_function" in f.attributes
+    }
+    for op in [op for function in functions.values() for op in function.walk()] if called else ():
+        if op.name == "func.call" and (callee := called.get(op.attributes["callee"])):
+            op.regions, callee.parent = callee.regions, op
 
 
 class _Reader:
@@ -177,7 +191,7 @@ def parse_type(text: str) -> Type:
     if buffer := re.fullmatch(r"memref<((?:[\d?]+x)*)(\w+).*?(?:address_space<(\w+)>)?>", text):
         shape = tuple(DYNAMIC if size == "?" else int(size) for size in buffer[1].split("x")[:-1])
         return replace(parse_type(buffer[2]), shape=shape, space=buffer[3] or "stack")
-    if tile := re.fullmatch(r"tensor<((?:\d+x)*)(.+)>", text):
+    if tile := re.fullmatch(r"(?:tensor|vector)<((?:\d+x)*)(.+)>", text):
         element = parse_type(tile[2])
         return Type(element.dtype, tuple(int(size) for size in tile[1].split("x")[:-1]), element.pointee)
     if pointer := re.fullmatch(r"!tt\.(?:ptr|tensordesc)<(.+?)(?:, \d+)?>", text):

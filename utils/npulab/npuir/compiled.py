@@ -54,7 +54,7 @@ class Compiled:
     @functools.cached_property
     def listings(self) -> dict[str, str]:
         """The text of "Triton IR", "Linalg" and "HIVM", as far as the compiler got."""
-        hivm = self.hivm and toolchain.pretty(self.hivm, self.version)
+        hivm = self.hivm and toolchain.pretty(self.hivm, CHIPS[self.chip], self.version)
         return {
             title: text
             for title, text in (("Triton IR", self.ttir), ("Linalg", self.linalg), ("HIVM", hivm))
@@ -80,8 +80,9 @@ class Compiled:
         found: dict[Location, set[Unit]] = {}
         for program in self.programs:
             for step in program.steps:
-                if step.unit:
-                    found.setdefault(step.location or self.lines[0], set()).add(step.unit)
+                for line in (step.location or self.lines[0], *step.inner_lines):
+                    if step.unit:
+                        found.setdefault(line, set()).add(step.unit)
         return found
 
     @property

@@ -10,8 +10,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 from npulab import chips, versions
-from npulab.errors import SetupError
-from npulab.language import tr
 from npulab.launch import KernelIR, Launch
 from npulab.mlir.ir import LOOPS
 from npulab.mlir.origins import Origins
@@ -21,10 +19,12 @@ from npulab.npuir.compiled import Buffering, Compiled, Complaint
 from npulab.system import paths
 
 _CACHE_FORMAT = "v5"
-_DROPPED = re.compile(r"enable-auto-multi-buffer to false.*compilation then succeeded")
+_DROPPED = re.compile(r"enable-auto-multi-buffer to false.*compilation then succeeded|PlanMemory\w* Failed")
 _ERROR = re.compile(
     r"^(.*?)\b(?:error|ERROR\]?):? (.*)|^.*: ((?:Unknown command line|for the --).*)", re.MULTILINE
 )
+# Before it aborts, the adapter prints the operation and its reason.
+_ABORT = re.compile(r"^(.*)\n(.*)\nUNREACHABLE executed", re.MULTILINE)
 # These follow every failure, or only say that CANN is not here.
 _NOISE = re.compile(r"hivmc|Failed to run BiSheng\w+ pipeline")
 
@@ -33,34 +33,31 @@ def validate(chip: str, compiler: str) -> str:
     """The chip's full name, which may be given without "Ascend" and in any case."""
     if compiler not in versions.COMPILERS:
         raise ValueError(f"There is no compiler {compiler!r}. Choose from: {', '.join(versions.COMPILERS)}.")
-    return chips.find(chip).name
+    if compiler not in (found := chips.find(chip)).series.compilers:
+        known = " and ".join(found.series.compilers)
+        raise ValueError(f"The compiler {compiler} does not know the {found.name}. Only {known} does.")
+    return found.name
 
 
 def compile_launch(
     launch: Launch, chip: str = chips.DEFAULT.name, compiler: str = versions.DEFAULT_COMPILER
 ) -> Compiled:
     """What the compiler makes of a launch. A refusal is a result; a crash or a hang raises `KernelError`."""
-    return _compile(
-        launch.name, launch.ir, validate(chip, compiler), compiler, launch.options["multibuffer"] is False
-    )
+    target = chips.find(chip)
+    compiler = target.series.compiler_for(compiler)
+    ir, single = launch.for_chip(target).ir, launch.options["multibuffer"] is False
+    return _compile(launch.name, ir, validate(chip, compiler), compiler, single)
 
 
 @functools.lru_cache(maxsize=64)
 def _compile(name: str, ir: KernelIR, chip: str, version: str, single: bool) -> Compiled:
-    if not toolchain.folder(version).is_dir():
-        raise SetupError(
-            tr("Huawei's compiler (ascendnpu-ir {version}) is not installed. Run `npulab setup`.").format(
-                version=version
-            )
-        )
-
-    ttir, origins, target = ir.ttir, ir.origins, chips.CHIPS[chip].target
-    key = _digest(ttir, ir.front_end, ir.compiler_flags, ir.adapter_options, target, version)
+    ttir, origins, target = ir.ttir, ir.origins, chips.CHIPS[chip]
+    toolchain.require_installed(target, version)
+    key = _digest(ttir, ir.front_end, ir.compiler_flags, ir.adapter_options, target.target, version)
     entry = paths.cache() / "compiler" / _CACHE_FORMAT / f"{key}.json"
     output = (saved := _read(entry)) or _lower(ir, target, version)
     functions = parse(output.hivm, origins).entries if output.hivm else []
-    capacities = chips.CHIPS[chip].series.buffers
-    memories = memory.memories(output.memory_plans, functions, output.log, capacities, origins)
+    memories = memory.memories(output.memory_plans, functions, output.log, target.series.buffers, origins)
     # Any other refusal is quick to repeat, and may have come from a fault of the machine that we did not see.
     if not saved and (output.accepted or any(each.overflows for each in memories)):
         with suppress(OSError):  # With a cache that is full or read-only, the answer is still right.
@@ -85,7 +82,7 @@ def _compile(name: str, ir: KernelIR, chip: str, version: str, single: bool) -> 
     )
 
 
-def _lower(ir: KernelIR, target: str, version: str) -> toolchain.Output:
+def _lower(ir: KernelIR, target: chips.Chip, version: str) -> toolchain.Output:
     linalg = ir.linalg()
     if not linalg.text:
         return toolchain.Output(False, linalg.log)
@@ -127,4 +124,5 @@ def _complaints(log: str, origins: Origins) -> tuple[Complaint, ...]:
         for where, message, bad_flag in _ERROR.findall(log)
         if not _NOISE.search(message)
     ]
+    found += [Complaint(message, origins.find(where)) for where, message in _ABORT.findall(log)]
     return tuple(dict.fromkeys(found))

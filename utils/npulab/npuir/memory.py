@@ -1,12 +1,13 @@
 """The compiler's plan for on-chip memory: each buffer's address, size and lifetime."""
 
+import itertools
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from npulab.mlir.ir import LOOPS, Op, Value, constant
+from npulab.mlir.ir import LOOPS, Op, Value, constant, sources
 from npulab.mlir.origins import Origins
 from npulab.mlir.parser import parse_type
 from npulab.usercode.location import Location
@@ -103,13 +104,22 @@ def _casts(function: Op) -> Iterator[_Cast]:
     ops = list(function.walk())
     for index, uses in _uses(ops).items():
         cast, memref = ops[index], ops[index].type
-        addresses = tuple(address for address in map(constant, cast.operands) if address is not None)
-        if uses and addresses and memref.elements:
+        copies = _copies(cast)
+        addresses = tuple(at for copy in copies for at in map(constant, copy.operands) if at is not None)
+        if uses and addresses and memref.elements and cast is copies[0]:
             bits = memref.elements * int(re.findall(r"\d+", memref.element)[0])
             size = -(-bits // (8 * _ALIGNMENT)) * _ALIGNMENT
             location = ops[min(uses)].location or cast.location
             buffer = Buffer(addresses, size, (min(uses), max(uses)), str(memref), location)
             yield _Cast(memref.space, buffer, cast.location)
+
+
+def _copies(cast: Op) -> list[Op]:
+    """The casts that take turns in a double buffer. The compiler chooses between them by a counter's remainder."""
+    choices = (user for user in cast.results[0].users if user.name == "arith.select")
+    turns = (each for each in choices if any(op.name == "arith.remui" for op in sources(each.operands[0])))
+    others = [each.producer for turn in itertools.islice(turns, 1) for each in turn.operands[:0:-1]]
+    return [op for op in others if op and op.name == cast.name] or [cast]
 
 
 def _uses(ops: Sequence[Op]) -> dict[int, list[int]]:
@@ -121,7 +131,7 @@ def _uses(ops: Sequence[Op]) -> dict[int, list[int]]:
         casts = {cast for name in op.operands for cast in views.get(name, ())}
         if op.name == "hivm.hir.pointer_cast":
             uses[index], casts = [], {index}
-        elif op.name.startswith(("hivm.hir.", "memref.load", "memref.store")):
+        elif op.name.startswith(("hivm.hir.", "func.call", "memref.load", "memref.store")):
             for cast in casts:
                 # A buffer from outside a loop is needed again on the next iteration.
                 uses[cast] += [index, *(loop[-1] for loop in loops if index in loop and cast not in loop)]

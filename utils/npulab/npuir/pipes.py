@@ -1,5 +1,6 @@
 """Which pipe of a core runs each operation, and the flags by which one pipe waits for another."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -8,7 +9,7 @@ from npulab.mlir.ir import LOOPS, Op, constant
 from npulab.usercode.location import Location
 
 Pipe = Literal["MTE2", "scalar", "vector", "cube", "FIX", "MTE3"]
-Unit = Literal["transfer", "vector", "cube", "scalar"]
+Unit = Literal["transfer", "vector", "registers", "cube", "scalar"]
 
 # MTE1 feeds the cube from L1. HIVM has one operation, mmadL1, for both, so they share a lane.
 _PIPES: dict[str, Pipe] = {
@@ -21,6 +22,9 @@ _PIPES: dict[str, Pipe] = {
     "MTE3": "MTE3",
 }
 _ELEMENT_ACCESS = {"memref.load": tr("read one value"), "memref.store": tr("write one value")}
+_PLUMBING = re.compile(r"pge|plt|broadcast|vload|store")
+_COUNTER = "hivm.multi_buffer_counter_for"
+"""It marks the variable that says whose turn it is in a double buffer."""
 _HANDOVERS = {
     "hivm.hir.sync_block_set": tr("signal other core"),
     "hivm.hir.sync_block_wait": tr("await other core"),
@@ -34,6 +38,8 @@ class Step:
     location: Location | None
     unit: Unit | None
     """What this makes of its line. None for housekeeping, such as filling a ragged tile's padding."""
+    inner_lines: tuple[Location, ...] = ()
+    """The lines that a vector function computes."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +109,8 @@ class _Reader:
                 first = len(self.steps)
                 self.read(op, (*inside, id(op)))
                 self.loops[id(op)] = Loop(range(first, len(self.steps)), op.location)
+            elif op.name == "func.call" and op.regions:
+                self.steps.append(_vector_function(op, parent))
             elif op.regions:
                 self.read(op, inside)
             elif step := _step(op, parent):
@@ -155,8 +163,21 @@ def program(function: Op) -> Program:
     )
 
 
+def _vector_function(call: Op, parent: Op) -> Step:
+    if "hivm.unlikely_condition" in parent.attributes:
+        return Step(tr("padding"), "vector", parent.location, None)
+    # The compiler puts equal constants, loads and stores on one line, which may belong to another function.
+    work = (op for op in call.walk() if op.name.startswith("ave.") and not _PLUMBING.search(op.name))
+    lines = tuple(sorted({op.location for op in work if op.location}))
+    return Step(tr("vector function"), "vector", call.location or next(iter(lines), None), "registers", lines)
+
+
 def _step(op: Op, parent: Op) -> Step | None:
     if op.name in _ELEMENT_ACCESS:
+        if (
+            counter := op.operands[-2].producer if op.operands[1:] else None
+        ) and _COUNTER in counter.attributes:
+            return None
         return Step(_ELEMENT_ACCESS[op.name], "scalar", op.location, None)
     if op.name in _HANDOVERS:
         return Step(_HANDOVERS[op.name], "scalar", op.location, None)
@@ -178,6 +199,8 @@ def _pipe(op: Op) -> Pipe | None:
     # The table imports torch, which starts the back end, which imports this module.
     from npulab.executor.hivm.operations import entry
 
+    if op.name == "hivm.hir.copy" and op.operands[1].type.space == "cbuf":
+        return "MTE3"
     return _PIPES.get(entry(op).pipe or "")
 
 

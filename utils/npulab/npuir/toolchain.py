@@ -5,11 +5,13 @@ memory is planned and the pipes are synchronised.
 """
 
 import errno
+import html
 import os
 import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,8 +19,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npulab import versions
-from npulab.errors import KernelError
-from npulab.language import join, tr
+from npulab.chips import Chip
+from npulab.errors import KernelError, SetupError
+from npulab.language import join, tr, translate
 from npulab.system import paths
 
 TIME_LIMIT_S = 60
@@ -30,6 +33,8 @@ _WITHOUT_PLAN = (
     "--bishengir-print-ir-before=hivm-inject-sync",
     "--bishengir-print-ir-after=hivm-inject-sync",
 )
+# The passes that follow spread each vector's lanes over the registers. A failed attempt shows only as a dump.
+_WITH_REGISTERS = ("--mlir-print-ir-before=analyze-vector-layout", "--mlir-print-ir-after-failure")
 _FLAGS = (
     "--enable-debug-info=true",
     "--enable-hfusion-compile=true",
@@ -42,7 +47,7 @@ _READABLE = ("--mlir-print-debuginfo", "--mlir-print-local-scope", "--mlir-disab
 _REACHED_HIVMC = "External hivmc run fails"
 _GENERIC = "--mlir-print-op-generic"
 _DUMP = re.compile(
-    r'^// -----// IR Dump .*\n("(?:builtin.module|func.func)".*\n(?:[ ^].*\n|\n)*\}\).*\n)', re.MULTILINE
+    r'^(// -----// IR Dump .*\n)("(?:builtin.module|func.func)".*\n(?:[ ^].*\n|\n)*\}\).*\n)', re.MULTILINE
 )
 _FUNCTION_NAME = re.compile(r'\A"func.func".*sym_name = "(\w+)"')
 _TRY_AGAIN = tr("Check that the machine has free memory and disk space, and try again.")
@@ -66,18 +71,50 @@ class Output:
     memory_plans: Sequence[str] = ()
 
 
-def folder(version: str) -> Path:
-    return paths.tool(f"ascendnpu-ir-{version}")
+def folder(version: str, suffix: str = "") -> Path:
+    return paths.tool(f"ascendnpu-ir-{version}{suffix}")
 
 
-def lower(linalg: str, chip: str, version: str, options: Sequence[str]) -> Output:
+def require_installed(chip: Chip, version: str) -> None:
+    """Installs a compiler that set-up leaves out, because few need it."""
+    if folder(version, chip.series.suffix).is_dir():
+        return
+    if not chip.series.suffix:
+        message = tr("Huawei's compiler (ascendnpu-ir {version}) is not installed. Run `npulab setup`.")
+        raise SetupError(message.format(version=version))
+    _announce(
+        tr(
+            "Installing Huawei's compiler for the {chip}. This happens once, and takes 300 MB of disk."
+        ).format(chip=chip.name)
+    )
+    command = ["npulab", "setup", "--chip", chip.name]
+    ran = subprocess.run([sys.executable, "-P", "-m", *command], capture_output=True, text=True)
+    if ran.returncode:
+        message = tr("The compiler for the {chip} could not be installed. `{command}` tries again.\n{output}")
+        raise SetupError(message.format(chip=chip.name, command=" ".join(command), output=ran.stderr.strip()))
+
+
+def _announce(message: str) -> None:
+    """In a notebook it has no plain text, because that must be the same in every run."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if hasattr(shell, "kernel"):
+        shell.display_pub.publish({"text/html": html.escape(translate(message))})  # type: ignore[union-attr]
+    else:
+        print(message, file=sys.stderr)
+
+
+def lower(linalg: str, chip: Chip, version: str, options: Sequence[str]) -> Output:
     """Takes Linalg as far as it goes without CANN."""
     with _folder() as work:
         (work / "kernel.mlir").write_text(linalg, encoding="utf-8")
         show = _WITH_PLAN if version in versions.MEMORY_PLAN_COMPILERS else _WITHOUT_PLAN
+        if chip.series.has_registers:
+            show = _WITH_REGISTERS
+            # If its last step fails, this compiler starts again, five times.
+            (work / f"hivmc{chip.series.suffix}").symlink_to(shutil.which("true", path=os.defpath) or "true")
         flags = [
             "kernel.mlir",
-            f"--target={chip}",
+            f"--target={chip.target}",
             *options,
             *_FLAGS,
             *show,
@@ -86,24 +123,25 @@ def lower(linalg: str, chip: str, version: str, options: Sequence[str]) -> Outpu
             "-o",
             "kernel",
         ]
-        ran = _run(_bishengir(version, "compile"), flags, work)
+        ran = _run(_bishengir(chip, version, "compile"), flags, work)
         plans = [plan.read_text(encoding="utf-8") for plan in sorted(work.glob("memory_info*.json"))]
     # The compiler may try several times, so the last dump of each function is the one that counts.
-    hivm = "".join({tuple(_FUNCTION_NAME.findall(text)): text for text in _DUMP.findall(ran.stderr)}.values())
+    dumps = (text for title, text in _DUMP.findall(ran.stderr) if " Failed " not in title)
+    hivm = "".join({tuple(_FUNCTION_NAME.findall(text)): text for text in dumps}.values())
     accepted = ran.returncode == 0 or _REACHED_HIVMC in ran.stderr
     if accepted and not hivm:
         raise _no_verdict(tr("printed no code"))
-    return Output(accepted, _DUMP.sub("", ran.stderr), linalg, hivm if accepted else "", plans)
+    return Output(accepted, _DUMP.sub(r"\1", ran.stderr), linalg, hivm if accepted else "", plans)
 
 
-def pretty(hivm: str, version: str) -> str:
+def pretty(hivm: str, chip: Chip, version: str) -> str:
     """Generic HIVM in the form that Huawei's documents use."""
     with _folder() as work:
-        return _run(_bishengir(version, "opt"), _READABLE, work, hivm).stdout or hivm
+        return _run(_bishengir(chip, version, "opt"), _READABLE, work, hivm).stdout or hivm
 
 
-def _bishengir(version: str, program: str) -> Path:
-    return folder(version) / f"ascendnpuir/bin/bishengir-{program}"
+def _bishengir(chip: Chip, version: str, program: str) -> Path:
+    return folder(version, chip.series.suffix) / f"ascendnpuir/bin/bishengir-{program}{chip.series.suffix}"
 
 
 @contextmanager

@@ -42,6 +42,10 @@ _ADVICE = {
         "This version cannot cast a pointer to another type. Load with the tensor's own type and use .to(dtype, "
         "bitcast=True) on the values, or pass tensor.view(dtype)."
     ),
+    "AddPtrOp produced by unsupported": tr(
+        "Triton-Ascend cannot make an address from this operation. One known cause is a tile of one element. "
+        "Give such a tile at least two, and mask the one that you do not need."
+    ),
     "Unknown command line": tr("This version of the compiler does not have one of the launch's options."),
     "for the --": tr("One of the launch's options has a value that the compiler does not accept."),
 }
@@ -133,7 +137,8 @@ def _improvements(
             continue
         attempt = {**changed, name: 1 << ((value - 1).bit_length() - 1)}
         try:
-            then = compile_launch(launch.with_constants(**attempt), now.chip, now.version)
+            with chips.targeting(now.chip):
+                then = compile_launch(launch.with_constants(**attempt), now.chip, now.version)
         except KernelError:  # The kernel's own static_assert, say, rules this size out.
             continue
         if then.ok or _is_nearer(then.overflow, now.overflow):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from npulab import backends, versions
+from npulab import backends, chips, versions
 from npulab.errors import KernelError
 from npulab.language import tr
 from npulab.launch import Launch, require_launches
@@ -122,10 +122,13 @@ def compile_for_npu(
     A kernel that the compiler refuses gives a report too, with `.ok` false. `chip` is by default this host's
     NPU, or else an Ascend 910B3. `compiler` is a version of ascendnpu-ir: "1.2.0", or the stricter "1.0.0".
     """
-    backend = backends.active()
-    target = validate(chip or backend.chip, compiler)
+    own = chips.find(backends.active().chip)
+    target = validate(
+        chip or (own if compiler in own.series.compilers else chips.timed_target()).name, compiler
+    )
     require_launcher(fn, "The first argument")
-    entries = _run(fn, inputs, target, compiler)
+    with chips.targeting(target):
+        entries = _run(fn, inputs, target, compiler)
     return CompileReport(f"{name_of(fn)} for {target}, ascendnpu-ir {compiler}", entries)
 
 

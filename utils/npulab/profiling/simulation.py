@@ -189,6 +189,12 @@ def simulate(fn: Callable[..., Any], *inputs: Any, chip: str | None = None) -> S
     `chip` is by default the model that is nearest to this host's NPU, or else "Ascend910B3". PyPTO's cost
     model has a chip of its own.
     """
+    if chip and not chips.find(chip).series.is_timed:
+        raise Unavailable(
+            tr(
+                "We know of no kernel's measured time on the {chip}, so there is no timing model for it."
+            ).format(chip=chip)
+        )
     result = run(fn, inputs, chips.find(chip) if chip else None, inside=True)
     if chip and result.kernels:
         warnings.warn(f"PyPTO's cost model has a chip of its own, and ignores chip={chip!r}.", stacklevel=2)
@@ -217,7 +223,8 @@ def run(
     target = chip or default_chip()
     predictor = _Predictor(target, compiler or backends.active().compiler, inside, seen)
     try:
-        dry_run.call(fn, inputs, predictor)
+        with chips.targeting(target.name):
+            dry_run.call(fn, inputs, predictor)
     except Exception as error:
         raise explained(error) from None
     require_launches(predictor.found, name_of(fn), tr("kernel and no torch operator"))

@@ -3,7 +3,7 @@
 import functools
 from contextlib import ExitStack
 
-from npulab import backends
+from npulab import backends, chips
 from npulab.capture.kernels import KernelCall
 from npulab.checking import check
 from npulab.checking.compare import Tolerance
@@ -12,7 +12,6 @@ from npulab.checking.inspection import Inspection
 from npulab.errors import KernelError
 from npulab.launch import Launch
 from npulab.npuir.compiled import Compiled
-from npulab.profiling.simulation import default_chip
 from npulab.testing.figures import Figures
 from npulab.testing.record import Entry, Record
 from npulab.timing.kernels import predict
@@ -89,8 +88,8 @@ class LaunchChecks(Inspection):
 def _figures(launch: Launch, kernel: Compiled) -> Figures:
     figures = Figures(launches=1, ub_bytes=kernel.ub_bytes, scalar_lines=len(kernel.scalar_lines))
     try:
-        if kernel.ok:
-            prediction = predict(launch, kernel.module, default_chip())
+        if kernel.ok and (chip := chips.CHIPS[kernel.chip]).series.is_timed:
+            prediction = predict(launch, kernel.module, chip)
             figures.simulated_us, figures.uncosted = prediction.duration_us, list(prediction.uncosted)
     except KernelError as error:
         figures.uncosted = [str(error).splitlines()[0]]
@@ -106,6 +105,8 @@ def watch(record: Record | None = None) -> None:
     """Checks every launch of this process from now on, in any thread. By default it reports to the parent's record."""
     record = record or Record.inherited()
     (stack := _process()).close()
+    backends.active()  # An NPU's back end chooses its own chip when it starts.
+    chips.choose(chips.CHIPS[record.chip])
     checks = LaunchChecks(record)
     stack.enter_context(checks.watching(retune=False))
     check.listeners.append(checks.checked)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from npulab import backends, pretend
+from npulab import backends, chips, pretend
 from npulab.checking.findings import Waiver
 from npulab.errors import Explained, KernelError
 from npulab.testing import figures
@@ -31,14 +31,17 @@ class Plugin:
         pretend.reach_child_processes()
         file = tempfile.NamedTemporaryFile(prefix="npulab-")  # noqa: SIM115
         config.add_cleanup(file.close)
-        self.record = Record(file.name, os.getpid(), options.npulab_time_limit, options.npulab_strict)
+        try:
+            chip = chips.find(options.npulab_chip or backends.active().chip)
+        except ValueError as error:
+            raise pytest.UsageError(f"--npulab-chip: {error}") from None
+        self.record = Record(
+            file.name, os.getpid(), options.npulab_time_limit, options.npulab_strict, chip.name
+        )
         self.record.allow([])
         launches.watch(self.record)
-        self.options, self.chip, self.compiler = (
-            options,
-            launches.default_chip().name,
-            backends.active().compiler,
-        )
+        self.options, self.chip, self.is_timed = options, chip.name, chip.series.is_timed
+        self.compiler = chip.series.compiler_for(backends.active().compiler)
         self.tests: figures.Tests = {}
         self.passed: dict[str, bool] = {}
         self.outside: list[Entry] = []
@@ -150,18 +153,20 @@ class Plugin:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         write = terminalreporter.write_line
-        terminalreporter.section(
-            f"npulab: compiled by ascendnpu-ir {self.compiler}, simulated for {self.chip}"
-        )
+        timed = "simulated for" if self.is_timed else "with no timing model, for"
+        terminalreporter.section(f"npulab: compiled by ascendnpu-ir {self.compiler}, {timed} {self.chip}")
         totals: dict[str, Figures] = defaultdict(Figures)
         for kernels in self.tests.values():
             for kernel, each in kernels.items():
                 totals[kernel].add(each)
         width = max(map(len, ["kernel", *totals]))
         if totals:
-            write(f"{'kernel':{width}}  launches  UB KiB  scalar lines  simulated us, all launches")
+            write(
+                f"{'kernel':{width}}  launches  UB KiB  scalar lines{'  simulated us, all launches' * self.is_timed}"
+            )
         for kernel, each in sorted(totals.items()):
-            counts = f"  {each.ub_bytes / 1024:6.1f}  {each.scalar_lines:12}  {each.simulated_us:12,.1f}"
+            counts = f"  {each.ub_bytes / 1024:6.1f}  {each.scalar_lines:12}"
+            counts += f"  {each.simulated_us:12,.1f}" * self.is_timed
             write(
                 f"{kernel:{width}}  {each.launches:8,}{counts if each.ub_bytes or each.simulated_us else ''}"
             )

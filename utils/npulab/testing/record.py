@@ -42,6 +42,7 @@ class Record:
     """The process that runs the tests."""
     time_limit: float
     strict: bool
+    chip: str
     waivers: list[Waiver] = field(default_factory=list)
 
     def __post_init__(self) -> None:

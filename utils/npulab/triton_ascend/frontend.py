@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
+from npulab import chips
 from npulab.errors import KernelError, SetupError
 from npulab.language import tr
 from npulab.launch import KernelIR, Launch, Linalg, own_stage
@@ -20,10 +21,12 @@ from npulab.triton_ascend.installation import Installation
 
 LIMITS = isolate.Limits(seconds=60)
 _OUR_VARIABLES = ("TRITON_INTERPRET", "TRITON_KERNEL_DUMP", "TRITON_KERNEL_OVERRIDE", "TRITON_CACHE_MANAGER")
-# Triton-Ascend hides the first from the compiler. The second would name the worker's chip, and not the one asked for.
-_NOT_FOR_COMPILER = re.compile(
-    r', mix_mode\s*=\s*"[^"]*"|(, )?hacc\.target = #hacc\.target<"[^"]*">(?(1)|(?:, )?)'
-)
+# This would name the worker's chip, and not the one asked for.
+_TARGET = re.compile(r'(, )?hacc\.target = #hacc\.target<"[^"]*">(?(1)|(?:, )?)')
+# Triton-Ascend 3.2.0 hides the first from the compiler, and does not give the second its `unsigned_src`.
+# The compiler for the Ascend 950 is paired with later releases, and needs both as they write them.
+_MIX_MODE = re.compile(r', mix_mode\s*=\s*"[^"]*"')
+_ARGMAX = re.compile(r'(tie_break_left = "\w+")\}')
 
 
 class StageError(Exception):
@@ -75,13 +78,14 @@ class FrontEnd:
         variables = {
             k: v for k, v in os.environ.items() if k.startswith("TRITON_") and k not in _OUR_VARIABLES
         }
+        series = chips.target().series
         with own_stage():
             # Both requests are pickled now, because the kernel's globals may change before the second is made.
             first, origins = transport.dumps(
-                functools.partial(worker.run_to, "ttir", compile, variables, silent)
+                functools.partial(worker.run_to, "ttir", compile, variables, silent, series.has_registers)
             )
             second, _ = transport.dumps(
-                functools.partial(worker.run_to, "ttadapter", compile, variables, True)
+                functools.partial(worker.run_to, "ttadapter", compile, variables, True, series.has_registers)
             )
             output = self._ask(first)
         if isinstance(output, worker.Refused):
@@ -94,19 +98,23 @@ class FrontEnd:
             self.source.version,
             output.compiler_flags,
             repr(output.options),
-            functools.partial(self._adapt, second),
+            functools.partial(self._adapt, second, series),
             tuple(origins.find_all(" ".join(output.dropped_advances))),
             tuple(origins.find_all(" ".join(output.zero_filled))),
             output.signature,
+            series,
         )
         return ir, output
 
-    def _adapt(self, request: bytes) -> Linalg:
+    def _adapt(self, request: bytes, series: chips.Series) -> Linalg:
         output = self._call(request)
         if isinstance(output, worker.Refused):
             causes, printed = output.args
             return Linalg("", f"{printed}\n{causes[0].message}")
-        return Linalg(_NOT_FOR_COMPILER.sub("", output.text))
+        text = _TARGET.sub("", output.text)
+        if series.has_registers:
+            return Linalg(_ARGMAX.sub(r'\1, unsigned_src = "false"}', text))
+        return Linalg(_MIX_MODE.sub("", text))
 
     def _call(self, request: bytes) -> worker.Output | worker.Refused:
         """A failure that says nothing about the kernel is raised, so that no cache keeps it."""

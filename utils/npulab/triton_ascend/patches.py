@@ -319,6 +319,8 @@ def replace_device(front_end: FrontEnd, runner: Callable[[Launch], None], driver
             given = _arguments(self.src.fn, self, rest[6:])
             arguments = {name: given[name] for name in signature if name not in constants}
             constexprs = {name: value for name, value in constants.items() if name not in signature}
+            if self.ir.series != chips.target().series:
+                self.ir = self.lower({})
             runner(Launch(self.name, (x, y, z), arguments, constexprs, self.options, self.ir, self.lower))
 
     triton.compile = triton.compiler.compile = Kernel

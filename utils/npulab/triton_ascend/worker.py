@@ -101,6 +101,8 @@ _ON_ONE_POINTER = r"load|store|atomic_\w+|advance|make_\w+|__r?(add|sub)__|add"
 _ON_ANY_TYPE = r"__[gs]etitem__|where|to|cast|broadcast\w*|expand_dims|reshape|__(eq|ne)__"
 _output = Output()
 """Each request runs in a fork, and so fills in a copy."""
+_CHIP_OPTIONS = {"enable_dynamic_cv_pipeline": False}
+"""They replace what the host's own chip would choose. Only CANN's compiler knows the output of that pipeline."""
 _failures: list[Exception] = []
 """What went wrong in `prepare`."""
 
@@ -114,7 +116,7 @@ def prepare(folder: str) -> None:
     if sys.flags.no_site:
         # Triton-Ascend imports this to build launchers, which the worker never does.
         sys.modules["pybind11"] = ModuleType("pybind11")
-    # Since 3.2.1 this module looks for an Ascend 950, and the IR must be for a chip that we know.
+    # Since 3.2.1 this module looks for an Ascend 950, and the IR must be for the chip that is asked for.
     devices = sys.modules["triton.tools.get_ascend_devices"] = ModuleType("get_ascend_devices")
     vars(devices)["is_compile_on_910_95"] = False
     try:
@@ -147,22 +149,37 @@ def compile_source(kernel: Any, signature: Any, constants: Any, attributes: Any,
     from triton.backends.compiler import AttrsDescriptor
 
     source = triton.compiler.ASTSource(kernel, signature, constants, AttrsDescriptor.from_dict(attributes))
-    triton.compile(source, options=options)
+    triton.compile(source, options={**options, **_CHIP_OPTIONS})
 
 
 def compile_call(kernel: Any, bound: Mapping[str, Any]) -> None:
-    """The request of a launch on a device. Options that only a GPU or an Ascend 950 has are left out."""
+    """The request of a launch on a device. Options that only a GPU has are left out."""
     defaults = vars(_backend().parse_options({}))
-    off = dict.fromkeys(defaults.keys() & {"compile_on_910_95", "enable_dynamic_cv_pipeline"}, False)
+    ours = {name: value for name, value in _CHIP_OPTIONS.items() if name in defaults}
     known = {name: value for name, value in bound.items() if name in kernel.arg_names or name in defaults}
-    kernel.run(grid=(1,), warmup=True, **{**known, **off})
+    kernel.run(grid=(1,), warmup=True, **{**known, **ours})
 
 
-def run_to(stage: str, compile: Callable[[], None], environment: Mapping[str, str], silent: bool) -> Output:
+def _set_chip(has_registers: bool) -> None:
+    """Each module of Triton-Ascend that asks which chip it is for, as before a cast to fp8, has its own answer."""
+    _CHIP_OPTIONS["compile_on_910_95"] = has_registers
+    for name, module in list(sys.modules.items()):
+        if name.startswith("triton") and "is_compile_on_910_95" in vars(module):
+            vars(module)["is_compile_on_910_95"] = has_registers
+
+
+def run_to(
+    stage: str,
+    compile: Callable[[], None],
+    environment: Mapping[str, str],
+    silent: bool,
+    has_registers: bool = False,
+) -> Output:
     """Calls `compile`, and stops it after `stage`: "ttir" or "ttadapter". Runs in a fork of the worker."""
     if _failures:
         raise _failures[0]
     os.environ.update(environment, TRITON_DISABLE_LINE_INFO="0", TRITON_CACHE_DIR=tempfile.gettempdir())
+    _set_chip(has_registers)
     _stop_after(stage)
     with warnings.catch_warnings(record=True, action="always") as caught, _prints(silent) as printed:
         try:

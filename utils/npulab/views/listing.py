@@ -14,7 +14,7 @@ from html import escape
 from npulab.usercode.location import Location
 from npulab.views.style import BLUE, GREEN, PURPLE, RED
 
-UNIT_COLOURS = {"transfer": BLUE, "vector": GREEN, "cube": PURPLE, "scalar": RED}
+UNIT_COLOURS = {"transfer": BLUE, "vector": GREEN, "registers": GREEN, "cube": PURPLE, "scalar": RED}
 # Mid tones, which read on both a white and a near-black page.
 STYLE = (
     "<style>.npulab-ir b{color:#2b8ad6}.npulab-ir strong{color:#d9771c}.npulab-ir i{color:#8a8a8a}"
@@ -27,12 +27,12 @@ _PRE = (
 _DEF = re.compile(r"\s*def \w+\(")
 _ALIAS = re.compile(r"^(#loc\d*) = (.*)\n?", re.MULTILINE)
 _LOCATION = re.compile(r" loc\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)")
-_WORK = re.compile(r"hivm\.hir\.|tt\.|linalg\.|hfusion\.|memref\.(?:load|store|copy)|^ *\}")
+_WORK = re.compile(r"(?:hivm|ave)\.hir\.|tt\.|linalg\.|hfusion\.|memref\.(?:load|store|copy)|^ *\}")
 _TOKENS = re.compile(
     r"(?P<i>// .*)"
     r"|(?P<strong>\bhivm\.hir\.(?:set_flag|wait_flag|pipe_barrier|sync_block\w*))"
-    r"|(?P<b>(?<![\w#!.%@])(?:hivm\.hir|tt|scf|func|linalg|hfusion|math|memref)\.\w+(?![\w.]| =))"
-    r"|(?P<em>\b(?:tensor|memref)(?=&lt;))"
+    r"|(?P<b>(?<![\w#!.%@])(?:hivm\.hir|ave\.hir|tt|scf|func|linalg|hfusion|math|memref)\.\w+(?![\w.]| =))"
+    r"|(?P<em>\b(?:tensor|memref|vector)(?=&lt;))"
 )
 
 

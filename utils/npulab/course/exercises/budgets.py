@@ -22,7 +22,9 @@ class Evidence:
     inspection: Inspection
 
     def compiled(self, compiler: str) -> list[Compiled]:
-        return [require_accepted(launch, compiler=compiler) for launch in self.inspection.launches]
+        return [
+            require_accepted(launch, chips.target().name, compiler) for launch in self.inspection.launches
+        ]
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Budget(ABC):
     """What to try, shown when the budget is missed."""
     case: str | None = None
     """The name of the one case that it applies to; all cases if None."""
+    chip: str | None = None
+    """The exercise's second chip, if it applies only there."""
     compiler: str = versions.DEFAULT_COMPILER
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """`lab.exercise`."""
 
 import functools
+import itertools
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import Literal, TypeVar
 
 import torch
 
-from npulab import backends
+from npulab import backends, chips
 from npulab.checking.attempt import Attempt
 from npulab.checking.check import what_was_checked
 from npulab.checking.compare import Tolerance, as_tensors, compare, summary
@@ -89,12 +90,15 @@ def grade(task: Exercise, fn: Function, seed: int) -> Graded:
         fn, reference = with_backward(fn, task.reference)
         task = replace(task, reference=reference)
     cases = _seeded(seed, lambda: list(task.cases()))
-    for number, case in enumerate(cases, 1):
+    passed, targets = {}, [chips.timed_target().name, *filter(None, [task.also_on])]
+    for chip, (number, case) in itertools.product(targets, enumerate(cases, 1)):
         attempt = _attempt(task, fn, case)
-        with _in_case(case) as failed:
-            checked = _pass(task, case, attempt)
+        with _in_case(case) as failed, chips.targeting(chip):
+            passed[chip] = _pass(task, case, attempt)
         if failed:
             failing = tr("It fails case {number} of {count}.").format(number=number, count=len(cases))
+            if task.also_on:
+                failing = join(" ", [failing, tr("That is for the {chip}.").format(chip=chip)])
             return _not_solved(task, failing, failed[0], attempt)
     if task.timed and not backend.speaks_ascend:
         why = tr("The values are right. Its time cannot be judged here, because a GPU has another grid.")
@@ -108,7 +112,7 @@ def grade(task: Exercise, fn: Function, seed: int) -> Graded:
         if failed:
             return _not_solved(task, tr("It passes the small cases, and fails the timed run."), failed[0])
     counted = tr("{count} cases on fresh data").format(count=len(cases) + bool(task.timed))
-    detail = join(" · ", [counted, budget, checked])
+    detail = join(" · ", [counted, budget, *passed.values()])
     return Graded(task.id, "solved", tr("✓ Solved: {title}.").format(title=title), detail)
 
 
@@ -157,6 +161,8 @@ def _pass(task: Exercise, case: Case, attempt: Attempt) -> str:
     )
     inspection = verify(first, _on_host(task.reference)).inspection
     for budget in (each for each in task.budgets if each.case in (None, case.name)):
+        if budget.chip not in (None, chips.target().name):
+            continue
         if missed := budget.missed(Evidence(attempt.fn, attempt.inputs, inspection)):
             raise _over_budget(missed, budget.advice)
     attempt.policy.enforce(inspection.findings)

@@ -36,6 +36,8 @@ class Exercise:
     """Whether the answer may change its inputs."""
     on_host: bool = False
     """Whether the inputs stay on the host on every back end, as `pypto.function` needs them."""
+    also_on: str | None = None
+    """A second chip, for which each case is checked too."""
     ascend_only: str | None = None
     """A feature that the answer needs and upstream Triton lacks."""
     backward: bool = False

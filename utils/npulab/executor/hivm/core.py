@@ -63,6 +63,7 @@ class Shared:
     blocks: np.ndarray
     """The index that the runtime gives each program."""
     vector_cores: int = 1
+    spaces: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
     workspace: dict[int, np.ndarray] = field(default_factory=dict)
     signals: Counter[tuple[str, int, int]] = field(default_factory=Counter)
     """For the kind of core that waits, a flag and a vector core, the sets that no wait has consumed."""
@@ -82,7 +83,7 @@ class Core(Program):
     atomic: str | None = None
     """The operation that `set_atomic` has switched on for the transfers that follow."""
     spaces: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
-    """On-chip memory, with a row for each program of a batch."""
+    """On-chip memory, with a row for each program of a batch. The cores of one program share this dictionary."""
     turns: dict[Op, np.ndarray] = field(default_factory=dict, repr=False)
     """For a buffer with several addresses and each row, how often it has been taken."""
 
@@ -104,11 +105,19 @@ class Core(Program):
         batch.turns = {}
         return batch
 
-    def _bytes(self, name: str) -> np.ndarray:
+    def _bytes(self, name: str, sub_block: int = 0) -> np.ndarray:
+        """Each vector core has its own UB. On an Ascend 950 the cube core writes into them, and they into its L1."""
+        is_bits = name.endswith("bits")
+        if (sub_block or self.sub_block) and name.startswith("ub"):
+            name += " 2"
         if name not in self.spaces:
-            is_bits = name.endswith("bits")
             self.spaces[name] = np.full((1, _SPACE_BYTES * (1 + is_bits)), is_bits or UNDEFINED, np.uint8)
         return self.spaces[name]
+
+    def in_second_core(self, view: View) -> View:
+        """The same place in the UB of the second vector core."""
+        memory = self._bytes("ub", 1).ravel().view(view.memory.dtype)
+        return View(memory, view.offset, view.sizes, view.strides, start=view.start)
 
     def turn(self, op: Op) -> np.ndarray:
         if op not in self.turns:

@@ -70,18 +70,30 @@ def product(op: Op) -> Function:
 
 def store_matrix(op: Op) -> Function:
     relu = op.attributes.get("pre_relu", "NO_RELU")
-    by_rows = "enable_nz2nd" in op.attributes or op.attributes.get("dma_mode") == "nz2nd"
+    order = "nz2nd" if "enable_nz2nd" in op.attributes else op.attributes.get("dma_mode")
+    split = {"ROW_SPLIT": 0, "COLUMN_SPLIT": 1}.get(op.attributes.get("dual_dst_mode", ""))
+    in_blocks = len(op.operands[1].type.shape) == 4 and op.operands[1].type.space == "cbuf"
     if (
-        not by_rows
+        not (order in ("nz2nd", "nz2dn") or in_blocks)
         or op.attributes.get("pre_quant", "NO_QUANT") not in _PLAIN_CASTS
         or relu not in ("NO_RELU", "NORMAL_RELU")
     ):
         raise missing(op, tr("this form of fixpipe"))
 
     def store(core: Core, source: View, target: View, *rest: Any) -> None:
+        """With `split`, each vector core gets one half."""
+        tile = _matrix(source).T if order == "nz2dn" else _matrix(source)
+        tile = (np.maximum(tile, 0) if relu == "NORMAL_RELU" else tile).astype(target.memory.dtype)
+        if in_blocks:
+            matrix = _matrix(target)
+            rows, columns = np.minimum(matrix.shape, tile.shape)
+            matrix[:rows, :columns] = tile[:rows, :columns]
+            return _set_matrix(target, matrix)
         rows, columns = target.sizes
-        tile = _matrix(source)[:rows, :columns]
-        tile = np.maximum(tile, 0) if relu == "NORMAL_RELU" else tile
-        transfers.write(core, op, target, tile.astype(target.memory.dtype), core.atomic)
+        if split is not None:
+            core.in_second_core(target).write(np.roll(tile, -target.sizes[split], split)[:rows, :columns])
+        elif op.attributes.get("sub_block_idx") == "sub_block_1":
+            target = core.in_second_core(target)
+        transfers.write(core, op, target, tile[:rows, :columns], core.atomic)
 
     return store

@@ -67,7 +67,7 @@ def execute(
         shared.peers = peers
     codes = [(code(module, function), sub_block) for function, sub_block in cores_of(module)]
     cores = [
-        Core(each, memory, observers, launch.grid, shared=shared, sub_block=sub_block)
+        Core(each, memory, observers, launch.grid, shared=shared, sub_block=sub_block, spaces=shared.spaces)
         for shared in peers
         for each, sub_block in codes
     ]

@@ -13,6 +13,7 @@ import numpy as np
 from npulab.executor.batching import number, uniform
 from npulab.executor.evaluate import Function, effect, is_pure, missing, pure
 from npulab.executor.hivm.core import Core, is_planned, typed, undefined
+from npulab.executor.hivm.registers import same_register
 from npulab.executor.views import View, contiguous_strides
 from npulab.language import tr
 from npulab.mlir.ir import DYNAMIC, Op, Type, Value
@@ -147,7 +148,9 @@ def _same(op: Op) -> Function:
 
 @pure("builtin.unrealized_conversion_cast", batches=True)
 def bitcast(op: Op) -> Function:
-    """It is also what a cast of a pointer becomes."""
+    """It is also what a cast of a pointer becomes, and what gives a register another type."""
+    if not (op.type.space or op.operands[0].type.space):
+        return same_register(op)
     if not (op.type.space and op.operands[0].type.space):
         raise missing(op, tr("a cast between a buffer and a value"))
 

@@ -9,7 +9,7 @@ import numpy as np
 from npulab.executor import casts, control  # noqa: F401  Importing rules registers them.
 from npulab.executor.arithmetic import FLOAT, LIBDEVICE
 from npulab.executor.evaluate import Batches, Rule, effect, ignore, pure
-from npulab.executor.hivm import cube, memrefs, signals, transfers, vector
+from npulab.executor.hivm import cube, memrefs, registers, signals, transfers, vector
 from npulab.executor.hivm.core import Core, is_planned
 from npulab.mlir.ir import Op, Value
 
@@ -68,6 +68,7 @@ def _register(read: Callable[[Core], Any]) -> Operation:
 
 _COPY = Operation(transfers.copy, "repeats", "V", 1, reads=0, writes=1, batches=True)
 _NOTHING = Operation("nothing", "free")
+_IN_FUNCTION = Operation(None, "free", batches=True, is_pure=True)
 _HIVM: dict[str, Operation] = {
     "load": _transfer(transfers.copy, "MTE2", batches=True),
     "store": _transfer(transfers.copy, "MTE3", transfers.is_plain),
@@ -128,7 +129,9 @@ _HIVM: dict[str, Operation] = {
     "get_sub_block_idx": _register(lambda core: core.sub_block),
     "get_sub_block_num": _register(lambda core: core.shared.vector_cores),
     "set_atomic": Operation(transfers.set_atomic, "free"),
-    **dict.fromkeys(("set_mask_norm", "set_ffts_base_addr", "init_debug", "finish_debug"), _NOTHING),
+    **dict.fromkeys(
+        ("set_mask_norm", "set_ctrl", "set_ffts_base_addr", "init_debug", "finish_debug"), _NOTHING
+    ),
     "debug": Operation("nothing", "word", "S"),
     # Waiting. Within a core, operations run in program order here.
     **dict.fromkeys(("set_flag", "wait_flag"), Operation("nothing", "flag")),
@@ -140,6 +143,15 @@ _HIVM: dict[str, Operation] = {
 }
 OPERATIONS: dict[str, Operation] = {
     **{f"hivm.hir.{name}": operation for name, operation in _HIVM.items()},
+    # A vector function is one step of the vector pipe. No chip that has them has a timing model.
+    "func.call": Operation(registers.call, "repeats", "V", batches=True),
+    **{f"ave.hir.{name}": replace(_IN_FUNCTION, value=rule) for name, rule in registers.ON_REGISTERS.items()},
+    **{
+        f"ave.hir.{name}": replace(_IN_FUNCTION, value=rule, is_pure=False)
+        for name, rule in registers.ON_MEMORY.items()
+    },
+    "vector.bitcast": replace(_IN_FUNCTION, value=registers.same_register),
+    "ave.hir.membar": _NOTHING,
     "memref.copy": replace(_COPY, pipe=None),
     "memref.load": Operation(transfers.load_element, "element", reads=0, batches=True),
     "memref.store": Operation(transfers.store_element, "element", writes=1, batches=True),

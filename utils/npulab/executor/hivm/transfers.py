@@ -1,6 +1,7 @@
 """Moving elements between global memory and the chip, as tiles and one at a time."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -120,13 +121,13 @@ def set_atomic(op: Op) -> Function:
     return lambda core: setattr(core, "atomic", kind)
 
 
-def _offset(core: Core, view: View, indices: tuple[Any, ...]) -> Any:
+def element_offset(core: Core, view: View, indices: Sequence[Any]) -> Any:
     return sum(map(operator.mul, map(number if core.shape else int, indices), view.strides), view.offset)
 
 
 def load_element(op: Op) -> Function:
     def load(core: Core, view: View, *indices: Any) -> Any:
-        offset = _offset(core, view, indices)
+        offset = element_offset(core, view, indices)
         if view.tensor:
             return read(core, op, view.at(offset))
         # An index from an undefined lane reads whatever lies there.
@@ -138,8 +139,8 @@ def load_element(op: Op) -> Function:
 def store_element(op: Op) -> Function:
     def store(core: Core, value: Any, view: View, *indices: Any) -> None:
         if view.tensor or core.shape:
-            write(core, op, view.at(_offset(core, view, indices)), value)
+            write(core, op, view.at(element_offset(core, view, indices)), value)
         else:
-            view.memory[_offset(core, view, indices)] = value
+            view.memory[element_offset(core, view, indices)] = value
 
     return store

@@ -15,7 +15,7 @@ from npulab.executor.views import View, lattice
 from npulab.language import tr
 from npulab.mlir.ir import Op
 
-_COMPARISONS = {
+COMPARISONS = {
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
@@ -96,17 +96,17 @@ def divide(op: Op) -> Function:
     return arithmetic(np.divide if is_float(op.operands[0].type.dtype) else SIGNED["arith.divsi"])(op)
 
 
-def logic(function: Function) -> Rule:
+def on_bits(function: Function) -> Function:
     """The vector unit's logical operations take floats too."""
+    return lambda *tiles: as_unsigned(function)(*tiles).view(tiles[0].dtype)
 
-    def on_bits(*tiles: Any) -> Any:
-        return as_unsigned(function)(*tiles).view(tiles[0].dtype)
 
-    return lambda op: _apply(op, function if op.operands[0].type.dtype.kind == "b" else on_bits)
+def logic(function: Function) -> Rule:
+    return lambda op: _apply(op, function if op.operands[0].type.dtype.kind == "b" else on_bits(function))
 
 
 def compare(op: Op) -> Function:
-    return arithmetic(_COMPARISONS[op.attributes.get("compare_mode", "eq")])(op)
+    return arithmetic(COMPARISONS[op.attributes.get("compare_mode", "eq")])(op)
 
 
 def select(op: Op) -> Function:
@@ -125,9 +125,17 @@ def extended_product(op: Op) -> Function:
 def cast(op: Op) -> Function:
     source, target = (operand.type.dtype for operand in op.operands[:2])
     mode, is_unsigned = op.attributes.get("round_mode", "rint"), op.attributes.get("cast") == "cast_unsigned"
+    wraps = mode == "truncwithoverflow"
+    return _apply(op, converter(op, source, target, mode, is_unsigned=is_unsigned, wraps=wraps))
+
+
+def converter(
+    op: Op, source: np.dtype, target: np.dtype, mode: str, *, is_unsigned: bool, wraps: bool
+) -> Function:
+    """The function gives values that need only an `astype` more."""
     if mode not in _ROUNDINGS:
         raise missing(op, tr("a cast that rounds to {mode}").format(mode=mode))
-    wraps, rounded = mode == "truncwithoverflow", _ROUNDINGS[mode]
+    rounded = _ROUNDINGS[mode]
 
     def convert(x: np.ndarray) -> Any:
         if target.kind == "b":
@@ -137,17 +145,17 @@ def cast(op: Op) -> Function:
         if is_float(source) and source == target:
             return rounded(widened(x))
         if is_float(source):
-            return _narrowed(x, target, mode) if target.itemsize < source.itemsize else x
+            return narrowed(x, target, mode) if target.itemsize < source.itemsize else widened(x)
         x = unsigned(x) if is_unsigned else x
         if is_float(target) or wraps or target.itemsize >= source.itemsize:
             return x
         bounds = np.iinfo(f"{'u' if is_unsigned else 'i'}{target.itemsize}")
         return np.clip(x, bounds.min, bounds.max)
 
-    return _apply(op, convert)
+    return convert
 
 
-def _narrowed(x: np.ndarray, target: np.dtype, mode: str) -> Any:
+def narrowed(x: np.ndarray, target: np.dtype, mode: str) -> Any:
     if mode not in ("floor", "ceil"):
         return towards_zero(x, target) if mode == "trunc" else x
     nearest, direction = x.astype(target), np.array(np.inf if mode == "ceil" else -np.inf, target)
