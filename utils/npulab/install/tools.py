@@ -34,6 +34,8 @@ class Tool:
     """Patterns of large files that are deleted after the installation."""
     suffix: str = ""
     """Of its folder, where one wheel gives several tools."""
+    empty_programs: tuple[str, ...] = ()
+    """They are added, and do nothing."""
 
     def __str__(self) -> str:
         return f"{self.package} {self.version}{self.suffix}"
@@ -61,12 +63,14 @@ def compilers_for(chip: chips.Chip) -> list[Tool]:
     """What a chip needs beside `COMPILERS`. It is in the same wheels, which `make wheels` may have saved."""
     wheels, series = paths.course().parent / "wheels", chip.series
     unused = ("ascendnpuir/bin/bishengir-compile", "ascendnpuir/bin/bishengir-opt", "ascendnpuir/lib/*.bc")
+    # Only CANN has it. If it is missing, this compiler starts again five times, with other settings.
+    last_step = (f"ascendnpuir/bin/hivmc{series.suffix}",)
     found = []
     for version in series.compilers if series.suffix else ():
         saved = (
             ("--no-index", f"--find-links={wheels}") if any(wheels.glob(f"ascendnpu_ir-{version}-*")) else ()
         )
-        found.append(Tool("ascendnpu-ir", version, (*_FOR_WORKER, *saved), unused, series.suffix))
+        found.append(Tool("ascendnpu-ir", version, (*_FOR_WORKER, *saved), unused, series.suffix, last_step))
     return found
 
 
@@ -112,6 +116,9 @@ def install(tool: Tool, progress: Callable[[str], None]) -> None:
             for pattern in tool.unused:
                 for file in partial.glob(pattern):
                     file.unlink()
+            for name in tool.empty_programs:
+                (partial / name).write_text("#!/bin/sh\n")
+                (partial / name).chmod(0o755)
             partial.rename(folder)
             progress(f"{tool} holds {pip.size(folder)}")
 

@@ -55,11 +55,11 @@ def parse(generic: str, origins: Origins) -> Module:
     for function in functions:
         function.parent = None
     named = {f.attributes["sym_name"]: f for f in functions if "sym_name" in f.attributes}
-    _nest_vector_functions(named)
+    _resolve_symbols(named)
     return Module(named, next(reader.slots))
 
 
-def _nest_vector_functions(functions: dict[str, Op]) -> None:
+def _resolve_symbols(functions: dict[str, Op]) -> None:
     """A vector function becomes the region of its call, so that one function holds all that a core runs."""
     called = {
         name: functions.pop(name)
@@ -69,6 +69,8 @@ def _nest_vector_functions(functions: dict[str, Op]) -> None:
     for op in [op for function in functions.values() for op in function.walk()] if called else ():
         if op.name == "func.call" and (callee := called.get(op.attributes["callee"])):
             op.regions, callee.parent = callee.regions, op
+        elif op.name == "memref.get_global" and (table := functions.get(op.attributes["name"])):
+            op.attributes = {**op.attributes, "value": table.attributes.get("initial_value")}
 
 
 class _Reader:

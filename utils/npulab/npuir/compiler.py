@@ -10,6 +10,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from npulab import chips, versions
+from npulab.errors import Unavailable
+from npulab.language import tr
 from npulab.launch import KernelIR, Launch
 from npulab.mlir.ir import LOOPS
 from npulab.mlir.origins import Origins
@@ -26,7 +28,7 @@ _ERROR = re.compile(
 # Before it aborts, the adapter prints the operation and its reason.
 _ABORT = re.compile(r"^(.*)\n(.*)\nUNREACHABLE executed", re.MULTILINE)
 # These follow every failure, or only say that CANN is not here.
-_NOISE = re.compile(r"hivmc|Failed to run BiSheng\w+ pipeline")
+_NOISE = re.compile(r"hivmc|Failed to run (?:BiSheng|build)\w+ pipeline")
 
 
 def validate(chip: str, compiler: str) -> str:
@@ -43,6 +45,10 @@ def compile_launch(
     launch: Launch, chip: str = chips.DEFAULT.name, compiler: str = versions.DEFAULT_COMPILER
 ) -> Compiled:
     """What the compiler makes of a launch. A refusal is a result; a crash or a hang raises `KernelError`."""
+    if launch.options.get("force_simt_only"):
+        raise Unavailable(
+            tr('npulab cannot inspect compile_mode="simt_only": that code does not pass through HIVM.')
+        )
     target = chips.find(chip)
     compiler = target.series.compiler_for(compiler)
     ir, single = launch.for_chip(target).ir, launch.options["multibuffer"] is False

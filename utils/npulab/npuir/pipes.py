@@ -9,7 +9,7 @@ from npulab.mlir.ir import LOOPS, Op, constant
 from npulab.usercode.location import Location
 
 Pipe = Literal["MTE2", "scalar", "vector", "cube", "FIX", "MTE3"]
-Unit = Literal["transfer", "vector", "registers", "cube", "scalar"]
+Unit = Literal["transfer", "vector", "registers", "threads", "cube", "scalar"]
 
 # MTE1 feeds the cube from L1. HIVM has one operation, mmadL1, for both, so they share a lane.
 _PIPES: dict[str, Pipe] = {
@@ -191,6 +191,8 @@ def _step(op: Op, parent: Op) -> Step | None:
         name = f"{name} {op.attributes['arith']}"
     elif op.attributes.get("atomic_kind", "none") != "none":
         name = tr("atomic {kind}").format(kind=op.attributes["atomic_kind"])
+    if name.startswith("indirect_"):
+        return Step(name, pipe, op.location, "threads")
     units: dict[Pipe, Unit | None] = {"vector": "vector", "cube": "cube", "scalar": None}
     return Step(name, pipe, op.location, units.get(pipe, "transfer"))
 

@@ -34,7 +34,12 @@ _WITHOUT_PLAN = (
     "--bishengir-print-ir-after=hivm-inject-sync",
 )
 # The passes that follow spread each vector's lanes over the registers. A failed attempt shows only as a dump.
-_WITH_REGISTERS = ("--mlir-print-ir-before=analyze-vector-layout", "--mlir-print-ir-after-failure")
+# The second dump has the tables of constants, which stand outside the functions.
+_WITH_REGISTERS = (
+    "--mlir-print-ir-before=analyze-vector-layout,convert-hivm-to-std",
+    "--mlir-print-ir-after-failure",
+)
+_TABLE = re.compile(r'^ *"memref.global".*\n', re.MULTILINE)
 _FLAGS = (
     "--enable-debug-info=true",
     "--enable-hfusion-compile=true",
@@ -110,8 +115,6 @@ def lower(linalg: str, chip: Chip, version: str, options: Sequence[str]) -> Outp
         show = _WITH_PLAN if version in versions.MEMORY_PLAN_COMPILERS else _WITHOUT_PLAN
         if chip.series.has_registers:
             show = _WITH_REGISTERS
-            # If its last step fails, this compiler starts again, five times.
-            (work / f"hivmc{chip.series.suffix}").symlink_to(shutil.which("true", path=os.defpath) or "true")
         flags = [
             "kernel.mlir",
             f"--target={chip.target}",
@@ -127,7 +130,10 @@ def lower(linalg: str, chip: Chip, version: str, options: Sequence[str]) -> Outp
         plans = [plan.read_text(encoding="utf-8") for plan in sorted(work.glob("memory_info*.json"))]
     # The compiler may try several times, so the last dump of each function is the one that counts.
     dumps = (text for title, text in _DUMP.findall(ran.stderr) if " Failed " not in title)
-    hivm = "".join({tuple(_FUNCTION_NAME.findall(text)): text for text in dumps}.values())
+    functions = {tuple(_FUNCTION_NAME.findall(text)): text for text in dumps}
+    if chip.series.has_registers:
+        functions[()] = "".join(_TABLE.findall(functions.get((), "")))
+    hivm = "".join(functions.values())
     accepted = ran.returncode == 0 or _REACHED_HIVMC in ran.stderr
     if accepted and not hivm:
         raise _no_verdict(tr("printed no code"))
@@ -168,8 +174,8 @@ def _run(program: Path, flags: Sequence[str], work: Path, text: str = "") -> sub
             [program.absolute(), *flags],
             input=text,
             cwd=work,
-            # With nothing on PATH, a host's own hivmc stays out of it, and every machine gets one answer.
-            env={"PATH": str(work), "TMPDIR": str(work)},
+            # With nothing else on PATH, a host's own hivmc stays out of it, and every machine gets one answer.
+            env={"PATH": str(program.absolute().parent), "TMPDIR": str(work)},
             capture_output=True,
             encoding="utf-8",
             errors="replace",

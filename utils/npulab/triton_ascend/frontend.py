@@ -23,10 +23,13 @@ LIMITS = isolate.Limits(seconds=60)
 _OUR_VARIABLES = ("TRITON_INTERPRET", "TRITON_KERNEL_DUMP", "TRITON_KERNEL_OVERRIDE", "TRITON_CACHE_MANAGER")
 # This would name the worker's chip, and not the one asked for.
 _TARGET = re.compile(r'(, )?hacc\.target = #hacc\.target<"[^"]*">(?(1)|(?:, )?)')
-# Triton-Ascend 3.2.0 hides the first from the compiler, and does not give the second its `unsigned_src`.
-# The compiler for the Ascend 950 is paired with later releases, and needs both as they write them.
-_MIX_MODE = re.compile(r', mix_mode\s*=\s*"[^"]*"')
-_ARGMAX = re.compile(r'(tie_break_left = "\w+")\}')
+# Triton-Ascend 3.2.0 hides this from the compiler. The one for the Ascend 950 needs it, and later releases keep it.
+_MIX_MODE = r', mix_mode\s*=\s*"[^"]*"'
+# That compiler also needs an argmax, and a cast from fp8, as later releases write them.
+_AS_LATER_RELEASES = {
+    r'(tie_break_left = "\w+")\}': r'\1, unsigned_src = "false"}',
+    r"tt\.fp_to_fp (%\S+) : (\S+) -> ": r"arith.extf \1 : \2 to ",
+}
 
 
 class StageError(Exception):
@@ -112,9 +115,9 @@ class FrontEnd:
             causes, printed = output.args
             return Linalg("", f"{printed}\n{causes[0].message}")
         text = _TARGET.sub("", output.text)
-        if series.has_registers:
-            return Linalg(_ARGMAX.sub(r'\1, unsigned_src = "false"}', text))
-        return Linalg(_MIX_MODE.sub("", text))
+        for old, new in _AS_LATER_RELEASES.items() if series.has_registers else [(_MIX_MODE, "")]:
+            text = re.sub(old, new, text)
+        return Linalg(text)
 
     def _call(self, request: bytes) -> worker.Output | worker.Refused:
         """A failure that says nothing about the kernel is raised, so that no cache keeps it."""

@@ -24,7 +24,7 @@ from npulab.triton_ascend.frontend import FrontEnd
 from npulab.usercode.introspection import names_in
 
 _KEPT_KERNELS = 256
-_NOISE = ("num_buffers_warp_spec", "AutoBlockify disabled")
+_NOISE = ("num_buffers_warp_spec", "AutoBlockify disabled", "tune args ['compile_mode']")
 """Triton-Ascend warns of the GPU options that its own autotuner passes, and of each kernel that has an atomic."""
 
 

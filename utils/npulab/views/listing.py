@@ -14,7 +14,14 @@ from html import escape
 from npulab.usercode.location import Location
 from npulab.views.style import BLUE, GREEN, PURPLE, RED
 
-UNIT_COLOURS = {"transfer": BLUE, "vector": GREEN, "registers": GREEN, "cube": PURPLE, "scalar": RED}
+UNIT_COLOURS = {
+    "transfer": BLUE,
+    "vector": GREEN,
+    "registers": GREEN,
+    "threads": BLUE,
+    "cube": PURPLE,
+    "scalar": RED,
+}
 # Mid tones, which read on both a white and a near-black page.
 STYLE = (
     "<style>.npulab-ir b{color:#2b8ad6}.npulab-ir strong{color:#d9771c}.npulab-ir i{color:#8a8a8a}"

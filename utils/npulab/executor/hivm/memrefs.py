@@ -74,6 +74,14 @@ def _unplanned(op: Op) -> Function:
     return lambda core, *sizes: core.allocate(op.type.dtype, shape_of(op.type, map(uniform, sizes)))
 
 
+@pure("memref.get_global", batches=True)
+def _table(op: Op) -> Function:
+    if not isinstance(values := op.attributes.get("value"), tuple):
+        raise missing(op)
+    table = View(np.array(values).astype(op.type.dtype), 0, op.type.shape, contiguous_strides(op.type.shape))
+    return lambda: table
+
+
 @effect("memref.view", batches=lambda op: op.type.space != "gm")
 def _view_of_bytes(op: Op) -> Function:
     dtype = op.type.dtype

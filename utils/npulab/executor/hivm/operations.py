@@ -75,6 +75,8 @@ _HIVM: dict[str, Operation] = {
     "nd2nz": _transfer(cube.load_matrix, "MTE2"),
     "fixpipe": _transfer(cube.store_matrix, "FIX"),
     "copy": _COPY,
+    "indirect_load": Operation(transfers.indirect, "transfer", "V", reads=0, writes=2),
+    "indirect_store": Operation(transfers.indirect, "transfer", "V", reads=2, writes=0),
     **dict.fromkeys(("nz2nd", "atomic_cas", "atomic_xchg", "atomic_rmw"), Operation(None, "scalar", "MTE3")),
     "mmadL1": Operation(cube.product, "product", "M"),
     "batchMmadL1": Operation(None, "scalar", "M"),

@@ -116,6 +116,21 @@ def copy(op: Op) -> Function:
     return transfer
 
 
+def indirect(op: Op) -> Function:
+    """Threads, as on a GPU, each move one element between a buffer and an offset of their own."""
+
+    def move(core: Core, tensor: View, offsets: View, tile: View, *rest: View) -> None:
+        active = rest[0].read() != 0 if rest else np.ones(tile.sizes, bool)
+        lanes = tensor.at(tensor.offset + offsets.read()[active].astype(np.int64))
+        if op.name.endswith("store"):
+            return write(core, op, lanes, tile.read()[active]) if active.any() else None
+        values = np.array(rest[1].read() if rest[1:] else tile.read())
+        values[active] = read(core, op, lanes) if active.any() else 0
+        tile.write(values)
+
+    return move
+
+
 def set_atomic(op: Op) -> Function:
     kind = atomic_kind(op, "kind")
     return lambda core: setattr(core, "atomic", kind)
