@@ -299,3 +299,11 @@ def test_a_failed_or_partial_run_keeps_the_other_figures(project, first_run, tmp
     run(tmp_path, "--npulab", "--npulab-save=baseline.json")
     kernels = [list(each) for each in json.loads(file.read_text())["tests"].values()]
     assert kernels == [["last"], ["double_kernel"], ["double_kernel"], ["double_kernel"]]
+
+
+def test_another_chip_is_checked_and_gets_no_time(project):
+    ran = run(project, "--npulab", "--npulab-chip=950PR_9599", "-k", "double or as_compiled")
+    # Its vector unit divides integers exactly, so the kernel that fails for the 910B3 passes.
+    assert "2 passed" in ran.stdout
+    assert "with no timing model, for Ascend950PR_9599" in ran.stdout
+    assert "simulated" not in ran.stdout
