@@ -310,6 +310,33 @@ MISTAKES = {
     "a combine function with no return": Mistake(
         SCAN, {"return tl.where": "tl.where"}, "compile", ("combine returns nothing", "def combine(a, b)")
     ),
+    "a kernel called with no grid": Mistake(
+        COUNT, {"[(50,)]": ""}, "compile", ("kernel(counter)", "square brackets")
+    ),
+    "a mask that hides the tail": Mistake(
+        ADD,
+        {"offsets < n": "offsets < n - 2"},
+        "unwritten-output",
+        ("points at out_ptr[8]", STORE, "its mask"),
+    ),
+    "a block pointer that is never moved": Mistake(
+        BLOCKS,
+        {"        target = tl.advance(target, (0, 4))\n": ""},
+        "unwritten-output",
+        ("in an earlier iteration",),
+    ),
+    "a block pointer moved with +=": Mistake(
+        BLOCKS,
+        {"target = tl.advance(target, (0, 4))": "target += 4"},
+        "compile",
+        ("target += 4", "tl.advance"),
+    ),
+    "a tile that runs past the end of a row": Mistake(
+        BLOCKS,
+        {"tile, boundary_check=(0, 1)": "tile, boundary_check=(0,)"},
+        "race",
+        ("lands in the next row",),
+    ),
     "a static_assert": Mistake(
         ADD,
         {"    inside =": '    tl.static_assert(BLOCK > 99, "too small")\n    inside ='},
@@ -455,6 +482,18 @@ RELU = torch.relu, FLOATS
         ("x += sum(x)", "tl.sum(tile, axis=0)", "x += tl.sum(x, axis=0)", lambda x: x - 8, FLOATS),
         ("x = x.clamp(0, 9)", "tl.clamp(", "x = tl.clamp(x, 0.0, 9.0)", *RELU),
         ("x += x.argmax(0)", "tl.argmax(tile", "x += tl.argmax(x, axis=0)", lambda x: x + 15, FLOATS),
+        (
+            "x *= triton.cdiv(tl.num_programs(0), 2)",
+            "write tl.cdiv",
+            "x *= tl.cdiv(tl.num_programs(0), 2)",
+            torch.clone,
+            FLOATS,
+        ),
+        ("x += tl.program_id * 2", "does not call it", "x += tl.program_id(0) * 2", torch.clone, FLOATS),
+        ("x = x.to(torch.float16)", "tl.float16 for", "x = x.to(tl.float16)", torch.clone, FLOATS),
+        ("x = tl.max(x, tl.abs(x))", "tl.maximum", "x = tl.maximum(x, tl.abs(x))", torch.abs, FLOATS),
+        ("x += tl.arange(16)", "tl.arange(start, end)", "x += tl.arange(0, 16)", lambda x: 2 * x + 8, FLOATS),
+        ("for _ in range(2): y = x\n    x = y", "only inside the loop", "pass", torch.clone, FLOATS),
         ("x = x % 3", "round toward 0", "x = (x % 3 + 3) % 3", lambda x: x % 3, INTEGERS),
         ("x = x // 3", "round toward 0", "x = (x - (x % 3 + 3) % 3) // 3", lambda x: x // 3, INTEGERS),
         (

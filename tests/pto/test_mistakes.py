@@ -321,3 +321,22 @@ def test_an_annotation_that_two_parameters_share_is_the_cause():
 
     with pytest.raises(KernelError, match=r"(?s)same object as their annotation.*out\[:\] = x"):
         double(torch.ones(8, 16), torch.empty(8, 16))
+
+
+def test_a_jit_kernel_keeps_its_lines_after_a_function_block():
+    def clip(x, out):
+        for _ in pypto.loop(1):
+            out[:] = pypto.clip(x, -3, 3)
+
+    x = torch.arange(128, dtype=torch.int32).view(8, 16) - 64
+    assert torch.equal(run(clip, x, torch.empty_like(x)), x.clamp(-3, 3))
+
+    @pypto.frontend.jit
+    def early(x: pypto.Tensor([8, 16], pypto.DT_INT32), out: pypto.Tensor([8, 16], pypto.DT_INT32)):
+        pypto.set_vec_tile_shapes(8, 16)
+        for row in pypto.loop(1):
+            before = pypto.view(x, [8, 16], [row - 1, 0])
+            out[:] = before + 1
+
+    with pytest.raises(KernelError, match=r"(?s)reaches outside.*before = pypto.view"):
+        early(x, torch.empty_like(x))

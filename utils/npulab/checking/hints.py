@@ -145,6 +145,11 @@ def _seen(found: Origin) -> Iterator[str]:
         yield from _truncating_division(found.slice) if found.floor_matters else ()
         yield from _loaded_nan(found.slice) if np.isnan(found.slice.written.astype(float)).any() else ()
         yield from _not_finite(found.slice)
+    if found.writes and not found.buffer.tensor.is_contiguous():
+        yield tr(
+            "One thing to check: {buffer.name} is not contiguous. Its strides are {buffer.strides}, and the store "
+            "must use them. torch.empty_like copies the layout of its argument."
+        ).format(buffer=found.buffer)
 
 
 def never_written(found: Origin) -> Iterator[str]:

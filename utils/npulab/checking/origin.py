@@ -37,8 +37,8 @@ class Origin:
     """All that the launch wrote to the tensor."""
     writes: list[Access]
     """Those that reached the element, each of one program."""
-    is_one_program: bool = False
-    """Whether the program that stored it stored all of the elements in question, while others stored the rest."""
+    offsets: Any = None
+    """Of all the elements in question. `offset` is the first of them."""
     before: str = ""
     """The element's value before the launch."""
     slice: Slice | None = None
@@ -51,10 +51,12 @@ class Origin:
 
     @property
     def write(self) -> Access:
-        """The last store, or the last atomic that changed the element."""
-        held = [self._found_by(each) for each in self.writes] + [self.held().tobytes()]
-        changes = (each for n, each in enumerate(self.writes) if held[n] != held[n + 1])
-        return [self.writes[0], *changes][-1]
+        return [self.writes[0], *self.changes()][-1]
+
+    def changes(self) -> list[Access]:
+        """The stores, and those of the atomics that changed the element."""
+        held = [*map(self._found_by, self.writes), self.held().tobytes()]
+        return [each for n, each in enumerate(self.writes) if held[n] is None or held[n] != held[n + 1]]
 
     def _found_by(self, write: Access) -> bytes | None:
         return None if write.values is None else write.values[write.offsets == self.offset][0].tobytes()
@@ -143,7 +145,9 @@ def truncated(event: Event) -> tuple[Any, Any] | None:
     return (a[differs[0]], b[differs[0]]) if len(differs) else None
 
 
-def find(attempt: Attempt, outcome: Outcome, comparison: Comparison, among: torch.Tensor) -> Origin | None:
+def find(
+    attempt: Attempt, outcome: Outcome, comparison: Comparison, among: torch.Tensor, *observers: Observer
+) -> Origin | None:
     """For the first of the marked elements. None if it is in no tensor of a Triton launch."""
     if not outcome.inspection.launches:
         return None
@@ -154,7 +158,7 @@ def find(attempt: Attempt, outcome: Outcome, comparison: Comparison, among: torc
         return result
 
     try:
-        attempt.again(call=call, observers=[writes])
+        attempt.again(call=call, observers=[writes, *observers])
     except KernelError:
         return None
     result = returned[comparison.position] if comparison.position < len(returned) else None
@@ -162,16 +166,20 @@ def find(attempt: Attempt, outcome: Outcome, comparison: Comparison, among: torc
         return None
     offsets = among.nonzero().numpy() @ np.array(result.stride(), np.int64)
     found = writes.last_at(storage_key(result), result.data_ptr() + int(offsets[0]) * result.element_size())
-    if found and found[1].writes:
-        found[1].is_one_program = _is_one_program(found[1], offsets - offsets[0] + found[1].offset)
+    if not found:
+        return None
+    number, origin = found
+    origin.offsets = offsets - offsets[0] + origin.offset
+    if origin.writes:
         # Without the slice, we still know the program and its store.
         with suppress(KernelError, TooLong):
-            attempt.again(observers=[_Slicer(*found)])
-    return found and found[1]
+            attempt.again(observers=[_Slicer(number, origin)])
+    return origin
 
 
-def _is_one_program(origin: Origin, offsets: np.ndarray) -> bool:
-    own = np.zeros(origin.buffer.extent, bool)
+def _is_one_program(origin: Origin) -> bool:
+    """Whether one program stored all the elements in question, while others stored the rest."""
+    own, offsets = np.zeros(origin.buffer.extent, bool), origin.offsets
     program, others = origin.write.program, False
     for store in origin.stores():
         own[store.index] = store.program == program
@@ -181,20 +189,26 @@ def _is_one_program(origin: Origin, offsets: np.ndarray) -> bool:
 
 def describe(origin: Origin) -> str:
     """The program that wrote the element, and its lines, each with the values that it had for this element."""
-    facts = {"element": origin.element, "kernel": origin.launch.name}
+    facts = {"element": origin.element, "kernel": origin.launch.name, "before": origin.before or "?"}
     if not origin.writes:
-        return tr("No program of {kernel} wrote to {element}.").format(**facts)
+        return (
+            tr("No program of {kernel} wrote to {element}.").format(**facts) if origin.tensor_writes else ""
+        )
     program = program_name(origin.write.program, origin.launch.grid)
     if origin.write.kind == "store":
         heading = tr("{program} of {kernel} stored {element}:").format(program=capitalized(program), **facts)
-        if origin.is_one_program:
+        if _is_one_program(origin):
             heading = tr("Only one program's elements are wrong.") + " " + heading
+    elif not origin.changes():
+        heading = tr(
+            "{element} was {before} before the launch of {kernel}, and no atomic changed it. In {program}:"
+        )
+        heading = heading.format(program=program, **facts)
     else:
         heading = plural(
             "{element} was {before} before the launch of {kernel}, and {program} updated it:",
             "{element} was {before} before the launch of {kernel}. {count:,} programs updated it, such as {program}:",
             len({each.program for each in origin.writes}),
-            before=origin.before or "?",
             program=program,
             **facts,
         )

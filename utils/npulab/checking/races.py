@@ -150,16 +150,25 @@ class RaceCheck(Collisions):
             self.access(each)
 
     def _explain(self, access: Access, collision: Collision) -> str:
-        element = access.buffer.element(int(collision.offsets[0]))
+        buffer = access.buffer
+        element = buffer.element(int(collision.offsets[0]))
         later, earlier = (program_name(number, self.grid) for number in (access.program, collision.program))
+        layout = ""
+        if access.kind == collision.kind == "store" and len(buffer.shape) > 1 < len(
+            access.op.operands[1].type.shape
+        ):
+            layout = tr(
+                "First check that the offsets use the strides {strides}, and that the mask limits every axis: a lane "
+                "past the end of a row lands in the next row."
+            ).format(strides=buffer.strides)
         if later == earlier:
             return tr(
                 "Several lanes of {later} store different values to {element}, and any of them may win.\n"
                 "{quote}\nGive each lane an address of its own. To combine the values, reduce them first, or "
                 "use an atomic such as tl.atomic_add."
-            ).format(later=later, element=element, quote=access.op.quote())
+            ).format(later=later, element=element, quote=join("\n", [access.op.quote(), layout]))
         ops = [*self.history(access.buffer)[0].ops[collision.kind], access.op]
-        quoted = join("\n", dict.fromkeys(op.quote() for op in ops))
+        quoted = join("\n", [*dict.fromkeys(op.quote() for op in ops), layout])
         return tr(
             "{earlier} {does} {element}, and {later} {then_does} the same element. Programs run at the same time, "
             "in no fixed order, so the result would vary.\n{quoted}\nIf they are meant to share it, use only "

@@ -30,6 +30,11 @@ _ADVICE = {
         "an `if`."
     ),
     "does not take these arguments": tr("A number must usually be a float: write `0.0` for `0`."),
+    "no attribute 'clamp'": tr("PyPTO calls it `pypto.clip(x, low, high)`."),
+    "SymbolicScalar' object is not iterable": tr(
+        "A shape, or the offsets, is a list with one number for each axis."
+    ),
+    "must be a symbolic scalar or boolean, but got int": tr("Compare it: `if flag != 0:`."),
     "not all tensors are contiguous": tr("PyPTO has no strides. Pass `tensor.contiguous()`."),
 }
 _CLASHES = {"mix assemble and common": "computed", "cycle detected": "read"}
@@ -71,7 +76,7 @@ def while_recording(
     text = _plain(str(cause))
     # With an integer, the comparison fails before Python can take it for a condition.
     if re.search("Compare does not take|condition must be .* got Tensor", text) and re.search(
-        r"\b(if|elif|while) ", line.text
+        r"\b(if|elif|while) |(?<!\.)\b(min|max)\(", line.text
     ):
         return KernelError("compile", join("\n", [TENSOR_AS_CONDITION, line.quote(), USE_WHERE]))
     if (
@@ -89,7 +94,7 @@ def while_recording(
         )
     if not private.is_parser_error(cause) and type(cause) is not RuntimeError:
         text = f"{type(cause).__name__}: {text}"
-    return _refusal(text, line, recording, kernel=fallback)
+    return _refusal(text, line, recording, kernel=fallback if recording else None)
 
 
 def failure(text: str, log: list[str], kernel: Location, recording: Recording) -> KernelError:
@@ -186,8 +191,9 @@ def _failed_operation(operation: str, text: str, kernel: Location) -> KernelErro
             tr(
                 "{detail}.\n{quote}\nOffsets count elements, from 0. At a ragged edge, `valid_shape` must cover "
                 "only what exists."
-            ).format(detail=detail, quote=line.quote()),
+            ).format(detail=detail, quote=line.quote(kernel)),
         )
+    same_shape = tr("Give the views that you combine the same `valid_shape`.")
     shapes = listed(_valid_shapes(inputs))
     return KernelError(
         "unsupported",
@@ -195,7 +201,7 @@ def _failed_operation(operation: str, text: str, kernel: Location) -> KernelErro
         + (tr(" on operands whose valid shapes are {shapes}").format(shapes=shapes) if shapes else "")
         + tr(": ")
         + f"{reason}\n"
-        + line.quote(),
+        + join("\n", [line.quote(kernel), same_shape if "must match the size" in reason else ""]),
     )
 
 

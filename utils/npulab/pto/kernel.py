@@ -13,7 +13,7 @@ import pypto
 import torch
 
 from npulab.errors import Explained, KernelError
-from npulab.language import tr
+from npulab.language import join, tr
 from npulab.pto import child, diagnose, private
 from npulab.pto.recording import Recording
 from npulab.usercode.location import Location
@@ -82,8 +82,16 @@ def _misfit(parameter: Parameter, tensor: torch.Tensor) -> str | None:
             shape=list(tensor.shape)
         )
     if private.dtype_of(tensor) != parameter.dtype:
-        return tr("is declared as {dtype}, and gets a {tensor_dtype} tensor").format(
-            dtype=parameter.dtype.name, tensor_dtype=tensor.dtype
+        return join(
+            " ",
+            [
+                tr("is declared as {dtype}, and gets a {tensor_dtype} tensor").format(
+                    dtype=parameter.dtype.name, tensor_dtype=tensor.dtype
+                ),
+                tr("(with fixed sizes, a missing dtype means DT_FP32)")
+                if parameter.dtype == pypto.DT_FP32
+                else "",
+            ],
         )
     sizes = zip(parameter.shape, tensor.shape, strict=False)
     if len(parameter.shape) != tensor.dim() or any(declared not in (-1, size) for declared, size in sizes):

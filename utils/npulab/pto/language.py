@@ -14,7 +14,7 @@ PYPTO = kernels.Language(
     rehearsed=tr("tried first in PyPTO's verifier"),
     unwritten_advice=tr(
         "Check that the loops cover the whole tensor, the ragged edge too (pypto.ceildiv), and that each "
-        "result reaches the output, through pypto.assemble or out[...] = value."
+        "result reaches its own place in the output, through pypto.assemble or out[...] = value."
     ),
 )
 VERIFIER = tr("computed by PyPTO's verifier")

@@ -159,6 +159,9 @@ def dtype_of(tensor: torch.Tensor) -> Any:
 
 def trace_jit(kernel: Jit, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """Have PyPTO's parser go through a `frontend.jit` kernel, which enters `pypto.function`."""
+    # Later, this would lose the parser's count of open calls, and with it the line of every operation.
+    if _recorders:
+        _forget_function()
     tensors, kernel.kwargs, declared = kernel._parse_call_args(tuple(args), kwargs)
     kernel.compile(tensors, declared)
 

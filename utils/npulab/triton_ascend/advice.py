@@ -10,7 +10,7 @@ POINTER_AS_VALUE = (
 )
 _SAYS_NOTHING = (
     r"forget to add @triton.jit|AssertionError\(\)|incompatible function arguments"
-    r"|pointer<|'pointer_type'|<built-in|object has no attribute '(id|__name__)'"
+    r"|pointer<|'pointer_type'|<built-in|object has no attribute|object is not iterable"
 )
 """With advice at hand, such a reason is left out."""
 
@@ -27,6 +27,22 @@ _MISTAKES = (
         tr("A kernel cannot call torch or NumPy. Use Triton's own functions, such as tl.maximum and tl.exp."),
     ),
     (
+        r"'Foreign' object",
+        r"\btorch\.\w+",
+        tr("Inside a kernel, use Triton's dtypes: tl.float16 for torch.float16, and so on."),
+    ),
+    (r"", r"\btriton\.cdiv\(", tr("triton.cdiv is for the launcher. Inside a kernel, write tl.cdiv.")),
+    (
+        r"'function' object has no attribute '__",
+        r"",
+        tr("This line names a function and does not call it. Add its arguments, as in tl.program_id(0)."),
+    ),
+    (
+        r"'function' object has no attribute 'fn'",
+        r"",
+        tr("A combine function must be one of your own, with @triton.jit above it."),
+    ),
+    (
         rf"{POINTER_AS_VALUE}|'Subscript' object",
         r": (\w+_ptr\w*)(\[.*\])? (?:[+-]=|= \1 [+-]) |tl\.store\((\w+), \3 [+-] ",
         tr(
@@ -36,9 +52,25 @@ _MISTAKES = (
         ),
     ),
     (
+        r"add pointers",
+        r"",
+        tr(
+            "An address is one pointer plus integer offsets. To add the values at two pointers, load them first: "
+            "tl.load(pointer + offsets)."
+        ),
+    ),
+    (
         POINTER_AS_VALUE,
         r"",
         tr("This is a pointer, and not the values at it. Load them first: tl.load(pointer + offsets)."),
+    ),
+    (
+        r"Unsupported ptr type .*tl.load|Pointer argument of",
+        r"",
+        tr(
+            "The first argument must be a pointer, and this is a value. Only a tensor reaches a kernel as a pointer. "
+            "A number needs no load, and cannot be an output."
+        ),
     ),
     (
         r"Unsupported ptr type",
@@ -77,14 +109,22 @@ _MISTAKES = (
     (
         r"AssertionError\(\)|'Subscript' object",
         r"\][ *+/-]*=[^=]",
-        tr("A tile cannot be changed in place. Make a new one: tile = tl.where(condition, value, tile)."),
+        tr(
+            "A tile cannot be changed in place, and needs no index: y = 2 * x works on every lane. To change only some "
+            "lanes, write tile = tl.where(condition, value, tile)."
+        ),
     ),
     (
         r"forget to add @triton.jit|axis|constexpr|create_reduce",
-        r"tl\.(min|max)\(\s*\w+\s*,\s*([A-Za-z_]\w*|-?\d*\.\d*)\s*\)",
+        r"tl\.(min|max)\(\s*\w+\s*,\s*([A-Za-z_][\w.]*\s*[-+*/()]|-?\d*\.\d*\s*\))",
         tr(
             "tl.min and tl.max reduce one tile along an axis. To compare two values, use tl.minimum or tl.maximum."
         ),
+    ),
+    (
+        r"unsupported tensor index",
+        r"::-1",
+        tr("To scan from the end, pass reverse=True. To turn a tile round, use tl.flip."),
     ),
     (
         r"unsupported tensor index|forget to add @triton.jit|__setitem__",
@@ -103,7 +143,14 @@ _MISTAKES = (
         ),
     ),
     (
-        r"arange's arguments must be of type tl.constexpr",
+        r"Mask argument cannot be block|mask type matches",
+        r"",
+        tr(
+            "This is one pointer and a whole tile of mask values. One element needs no mask, or a single truth value."
+        ),
+    ),
+    (
+        r"arange's arguments must be of type tl.constexpr|constant integers .* `block_shape`",
         r"",
         tr(
             "A tile's size is fixed when the kernel is compiled. Use a `BLOCK: tl.constexpr` argument, and mask the "
@@ -123,9 +170,9 @@ _MISTAKES = (
     (r"'MatMult'", r"", tr("A tile has no `@`. Write tl.dot(a, b).")),
     (
         r"missing 1 required positional argument: 'y'",
-        r"(?<!\.)\b(min|max)\(",
+        r"\b(min|max)(imum)?\(",
         tr(
-            "Python's min and max compare two values. To reduce a tile, write tl.min(tile, axis=0) or "
+            "This function compares two values. To reduce a tile, write tl.min(tile, axis=0) or "
             "tl.max(tile, axis=0)."
         ),
     ),
@@ -137,7 +184,32 @@ _MISTAKES = (
             "NAME = tl.constexpr(value). A function that a kernel calls needs @triton.jit too."
         ),
     ),
-    (r"__r?pow__", r"", tr("A tile has no `**`. Write x * x, or use tl.sqrt or tl.exp.")),
+    (
+        r"__r?pow__|unexpected type fp",
+        r"\*\*|\^|pow",
+        tr("A tile has no `**`, and `^` is no power. Write x * x, or use tl.sqrt or tl.exp."),
+    ),
+    (
+        r"'(int|bool)' object is not iterable",
+        r"boundary_check|tl\.advance",
+        tr(
+            "Give a tuple: the axes to check, as in boundary_check=(0, 1), or a step for each axis, as in "
+            "tl.advance(block, (0, 16))."
+        ),
+    ),
+    (
+        r"make_shape_compatible",
+        r"",
+        tr(
+            "Two tiles on this line have shapes that do not match. x[:, None] is a column, x[None, :] is a row, and "
+            "a reduction removes its axis."
+        ),
+    ),
+    (
+        r"'tuple' object has no attribute 'type'",
+        r"tl\.where",
+        tr("tl.where chooses one value. For a pair, call it twice."),
+    ),
     (
         r"permute dims must have the same length",
         r"",
@@ -147,8 +219,8 @@ _MISTAKES = (
         r"Loop-carried variable",
         r"",
         tr(
-            "Start the variable with the dtype and shape that it will have, such as 0.0 or tl.zeros((BLOCK,), "
-            "tl.float32)."
+            "It must keep one dtype and shape. Correct its new value, or start it with those that it will have, such "
+            "as 0.0 or tl.zeros((BLOCK,), tl.float32)."
         ),
     ),
     (
@@ -163,6 +235,13 @@ _MISTAKES = (
         r"Expected argument 0 to have type 'bf16' but got 'f32'",
         r"",
         tr("The combine function turns bfloat16 into float32. Convert the tile with .to(tl.float32) first."),
+    ),
+    (
+        r"combine operation",
+        r"",
+        tr(
+            "A combine function returns one value for each tile that is scanned, in their order and with their dtypes."
+        ),
     ),
 )
 
@@ -220,6 +299,23 @@ def _in_tritons_words(reason: str, code: str) -> str:
     return ""
 
 
+def _signature(reason: str, code: str) -> str:
+    """For a function of Triton's that was given the wrong arguments."""
+    import triton.language as tl
+
+    called = re.search(r"(\w+)\(\) (missing|got|takes)|forget to add @triton.jit", reason)
+    names = [name for name in re.findall(r"\btl\.(\w+)\(", code) if called and called[1] in (name, None)]
+    if not names or not callable(function := getattr(tl, names[0], None)):
+        return ""
+    parameters = inspect.signature(getattr(function, "fn", function)).parameters.values()
+    shown = [
+        x.name + ("" if x.default is x.empty else "=…") for x in parameters if not x.name.startswith("_")
+    ]
+    return tr("Check the arguments and their order: {call}").format(
+        call=f"tl.{names[0]}({', '.join(shown[:5])})"
+    )
+
+
 def with_advice(reason: str, quoted: str) -> str:
     """The quoted line, Triton's reason, and our advice if we have any."""
     types = re.match(r"(?:\w*(?:Error|Exception)\w*(?:: |\(\)$))+", reason)
@@ -230,4 +326,6 @@ def with_advice(reason: str, quoted: str) -> str:
         if re.search(says, reason) and re.search(holds, code):
             misleading = re.search(_SAYS_NOTHING, reason)
             return join("\n", [quoted, "" if misleading else said, advice])
+    if signature := _signature(reason, code):
+        return join("\n", [quoted, "" if "forget to add" in reason else said, signature])
     return join("\n", [quoted, _in_tritons_words(reason, code) or said])

@@ -40,6 +40,8 @@ def find(
     for frame in reversed(frames):
         if "None" in reason:
             yield from _no_return(frame, functions)
+        if undefined := re.search(r"(\w+) is not defined", reason):
+            yield from _out_of_scope(frame, undefined[1], frames[0].definition)
         if re.search(POINTER_AS_VALUE, reason):
             yield from _not_loaded(frame, tensors, frames[0].definition)
 
@@ -59,6 +61,20 @@ def _no_return(frame: Frame, functions: Mapping[Location, str]) -> Iterator[str]
             ).format(name=place.function, quote=place.quote())
 
 
+def _out_of_scope(frame: Frame, name: str, kernel: Location) -> Iterator[str]:
+    for line in assignments(frame.source, name):
+        if line < frame.line:
+            yield tr(
+                "`{name}` exists only inside the loop or the `if` that makes it.\n{quote}\nCheck the indentation, or "
+                "give it a first value before that block."
+            ).format(name=name, quote=frame.place(line).quote(kernel))
+
+
+def assignments(source: str, name: str) -> list[int]:
+    names = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name))
+    return sorted(node.lineno for node in names if node.id == name and isinstance(node.ctx, ast.Store))
+
+
 def _not_loaded(frame: Frame, tensors: Collection[str], kernel: Location) -> Iterator[str]:
     *earlier, failed = frame.statements()
     made: dict[str, list[int]] = {name: [] for name in tensors}
@@ -75,7 +91,7 @@ def _not_loaded(frame: Frame, tensors: Collection[str], kernel: Location) -> Ite
         quotes = join("\n", (frame.place(line).quote(kernel) for line in made[name][-3:]))
         yield tr(
             "`{name}` is a pointer, and not the values at it. It was made here:\n{quotes}\n"
-            "Load the values first: tl.load(pointer + offsets, mask=mask)."
+            "Load the values first: tl.load({name}), with a mask or a boundary check if it needs one."
         ).format(name=name, quotes=quotes)
 
 

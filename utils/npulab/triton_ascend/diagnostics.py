@@ -23,7 +23,10 @@ def explained(error: Exception) -> KernelError:
     """`error` for a learner. What Triton did not raise is raised again: it is an ordinary Python error."""
     if isinstance(error, KernelError):
         return error
-    if (call := failed_call(error)) is None or isinstance(error, Explained):
+    if (call := failed_call(error)) is None and "Cannot call @triton.jit'd" in str(error):
+        advice = tr("Give it a grid in square brackets: kernel[(1,)](...) starts one program.")
+        return _error("compile", tr("A kernel is not called like a function."), quote_caller(error), advice)
+    if call is None or isinstance(error, Explained):
         raise error
     if "grid should be less than" in str(error):
         return grid_limit(call.grid_size(), quote_caller(error))
@@ -142,6 +145,11 @@ def _front_end(error: BaseException, call: Call) -> KernelError:
     quoted = (
         join("\n", dict.fromkeys(each.quote(kernel) for each in frames[-_FRAMES_SHOWN:])) or kernel.quote()
     )
+    if frames and (carried := re.search(r"Loop-carried variable (\w+)", reason)):  # Triton names the loop.
+        inside = [
+            line for line in causes.assignments(frames[-1].source, carried[1]) if line > frames[-1].line
+        ]
+        quoted = join("\n", [quoted, *(frames[-1].place(line).quote(kernel) for line in inside[:1])])
     if reason == TILE_AS_CONDITION:  # The worker sends it as a plain string.
         reason = tr("The condition is a tile.")
     if "exceeds triton maximum tensor numel" in reason or "TRITON_MAX_TENSOR_NUMEL" in reason:
@@ -164,6 +172,11 @@ def _back_end(log: str, kernel: Any) -> KernelError:
         return _error(
             "ub-overflow", problem.format(needed=needed, memory=memory, available=available), quoted, advice
         )
+    # This crashes Triton-Ascend 3.2, which then names no line.
+    if "crashed" in log and (moved := re.search(r"(?s)\b(\w+) = tl\.make_block_ptr.*?\b\1 [+-]", kernel.src)):
+        line = _line_in(kernel, kernel.src.count("\n", 0, moved.end()) + 1)
+        advice = tr("Move it with block = tl.advance(block, (down, across)).")
+        return _error("compile", tr("A block pointer takes no + or -."), line.quote(), advice)
     lines = [line for line in log.splitlines() if line.strip() and not line.startswith(("///", "[INFO]"))]
     errors = [line.partition("error: ")[2] for line in lines if "error: " in line] or lines[1:]
     # A failed assertion comes with the path of the machine that built the compiler.

@@ -66,6 +66,11 @@ def _advice(program: Program, access: Access) -> str:
         return wrapped
     if isinstance(pointer, BlockPointer) and op.name in ("tt.load", "tt.store"):
         checked = op.attributes.get("boundaryCheck", ())
+        if any(at >= end for at, end in zip(pointer.offsets, pointer.shape, strict=True)):
+            return tr(
+                "The block at {pointer.offsets} lies wholly outside the shape {pointer.shape}. Check the offsets, "
+                "and the order of the axes in them and in tl.advance."
+            ).format(pointer=pointer)
         if set(pointer.overhang()) - set(checked):
             ragged = [axis for axis, length in enumerate(pointer.block.shape) if pointer.shape[axis] % length]
             needed = tuple(sorted({*checked, *ragged, *pointer.overhang()}))
@@ -73,10 +78,12 @@ def _advice(program: Program, access: Access) -> str:
                 "The block of {pointer.block.shape} at {pointer.offsets} extends past the shape "
                 "{pointer.shape}. Add boundary_check={needed} to this {kind}."
             ).format(pointer=pointer, needed=needed, kind=_NOUNS[access.kind])
+        base = int(pointer.base - buffer.base) // buffer.itemsize
+        moved = " " + tr("Its base is at index {base:,}.").format(base=base)
         return tr(
             "The block pointer was given shape {pointer.shape} and strides {pointer.strides}; the tensor has "
             "shape {buffer.shape} and strides {buffer.strides}. boundary_check trusts the former."
-        ).format(pointer=pointer, buffer=buffer)
+        ).format(pointer=pointer, buffer=buffer) + (moved if base else "")
     if not buffer.tensor.is_contiguous():
         return tr(
             "{buffer.name} is not contiguous: its strides are {buffer.strides}. Multiply each index by its "
@@ -88,6 +95,8 @@ def _advice(program: Program, access: Access) -> str:
             "does not count from the end, as it does in torch. Use tl.maximum(index, 0), and replace the result "
             "with tl.where."
         )
+    if access.offsets.min() < 0 and access.offsets.max() <= 0 and access.lanes > 2:
+        return tr("A negative offset does not count from the end, as an index does in torch.")
     if access.lanes > 1 and access.offsets.min() < 0:
         return tr(
             "These lanes are before the start of {buffer}. Switch them off with offsets >= 0. Huawei's compiler "
@@ -98,9 +107,12 @@ def _advice(program: Program, access: Access) -> str:
         return tr(
             "This {kind} has a mask, which leaves these lanes on. Check its bounds on every axis."
         ).format(kind=_NOUNS[access.kind])
-    return tr("Switch those lanes off with a mask on this {kind}, such as mask=offsets < n.").format(
-        kind=_NOUNS[access.kind]
-    )
+    if not buffer.shape:
+        return tr("For a tensor of shape (), use the pointer alone, with no offsets.")
+    return tr(
+        "Switch those lanes off with a mask on this {kind}, such as mask=offsets < n. If every lane should be "
+        "inside, check the offsets and the tile's size: they run from {low:,} to {high:,}."
+    ).format(kind=_NOUNS[access.kind], low=int(access.offsets.min()), high=int(access.offsets.max()))
 
 
 def _wrapped(program: Program, access: Op) -> str | None:
