@@ -49,6 +49,8 @@ class KernelIR:
     """Triton's type of each run-time argument, such as `*fp32` or `i8`."""
     series: chips.Series = chips.DEFAULT.series
     """The chips that it was made for."""
+    needs: str = ""
+    """The later version of Triton whose syntax the kernel has, if `front_end` itself refuses it."""
 
 
 @dataclass(frozen=True)

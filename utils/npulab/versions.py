@@ -14,6 +14,8 @@ TRITON_ASCEND = "3.2.0"
 """The release that `npulab setup` installs on every machine."""
 TRITON_ASCEND_PYTHON = (3, 11)
 """The newest Python that this release has a wheel for."""
+LATER_SYNTAX = "3.6.0"
+"""The upstream Triton whose code generator reads a project's kernel that `TRITON_ASCEND` refuses."""
 UPSTREAM_TRITON = "triton>=3.6,<3.9"
 """For the `cuda` back end. Triton 3.9 has no block pointers."""
 

@@ -36,6 +36,10 @@ def notes(launch: Launch) -> Iterator[str]:
             yield tr(
                 "{table} advises against using what atomic_add returns across cores ({location})"
             ).format(table=_TABLE, location=op.location)
+    if launch.ir.needs:
+        yield tr("{kernel} has syntax of Triton {later}, which Triton-Ascend {version} refuses").format(
+            kernel=launch.name, later=launch.ir.needs, version=launch.ir.front_end
+        )
     # The table marks uint32 as unsupported for every load and store, and has no column for the other two.
     for name, argument in launch.arguments.items():
         if (dtype := getattr(argument, "dtype", None)) in (torch.uint16, torch.uint32, torch.uint64):

@@ -57,6 +57,10 @@ COMPILERS = tuple(
     Tool("ascendnpu-ir", version, _FOR_WORKER, _FOR_ASCEND_950) for version in versions.COMPILERS
 )
 PYPTO = Tool("pypto", versions.PYPTO)
+LATER_TRITON = Tool(
+    "triton", versions.LATER_SYNTAX, _FOR_WORKER, ("**/*.so*", "**/*.a", "**/*.bc", "triton/backends/*/bin/*")
+)
+"""Only its Python files are used."""
 
 
 def compilers_for(chip: chips.Chip) -> list[Tool]:

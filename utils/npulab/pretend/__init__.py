@@ -8,6 +8,7 @@ from pathlib import Path
 from npulab import backends
 from npulab.backends import select
 from npulab.errors import SetupError
+from npulab.triton_ascend import frontend
 from npulab.views.display import notebook_shell
 from npulab.views.notes import note
 
@@ -62,7 +63,20 @@ def _install() -> None:
             "start again, and call lab.pretend_npu() before `import torch_npu`."
         )
     modules.install()
+    frontend.accept_later_syntax(_later_triton)
     reach_child_processes()
+
+
+def _later_triton() -> Path | None:
+    """It is a download of 190 MB, so it waits for the first kernel that is refused."""
+    from npulab.install import tools
+
+    try:
+        tools.install(tools.LATER_TRITON, lambda step: _announce(f"{step}, to read a kernel's newer syntax"))
+    except SetupError as error:
+        _announce(f"A kernel with the syntax of {tools.LATER_TRITON} will be refused. {error}")
+        return None
+    return tools.LATER_TRITON.folder
 
 
 def reach_child_processes() -> None:

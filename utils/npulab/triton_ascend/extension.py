@@ -38,9 +38,19 @@ def install() -> None:
     _module("triton.tools.get_ascend_devices", is_compile_on_910_95=False)
     # Triton 3.3 added it. Projects import it for the kernels that they have for GPUs.
     _module("triton.tools.tensor_descriptor", TensorDescriptor=_HostDescriptor)
+    # FlagTree, a fork, has this. FlagGems imports it for a few operators, whichever Triton it finds.
+    for name in ("experimental", "experimental.tle", "experimental.tle.language"):
+        _module(f"triton.{name}")
     # Importing this switches on an autotuner that also invents configurations. Ours only times the given ones.
     _module("triton.backends.ascend.runtime")
+    vars(sys.modules["triton"])["constexpr_function"] = constexpr_function
     _add_launch_options()
+
+
+def constexpr_function(function: Any) -> Any:
+    """3.2.0 refuses a kernel that calls it, and `later_syntax` then gives it the values of its arguments."""
+    function.__triton_builtin__ = True
+    return function
 
 
 def _add_launch_options() -> None:

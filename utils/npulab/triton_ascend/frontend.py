@@ -6,19 +6,23 @@ import inspect
 import os
 import re
 import signal
+import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from npulab import chips
-from npulab.errors import KernelError, SetupError
+from npulab import chips, versions
+from npulab.errors import Explained, KernelError, SetupError
 from npulab.language import tr
 from npulab.launch import KernelIR, Launch, Linalg, own_stage
 from npulab.mlir.origins import Origins
 from npulab.system import isolate
-from npulab.triton_ascend import transport, worker
+from npulab.triton_ascend import later_syntax, transport, worker
 from npulab.triton_ascend.installation import Installation
 
+_later_triton: list[Callable[[], Path | None]] = []
 LIMITS = isolate.Limits(seconds=60)
 _OUR_VARIABLES = ("TRITON_INTERPRET", "TRITON_KERNEL_DUMP", "TRITON_KERNEL_OVERRIDE", "TRITON_CACHE_MANAGER")
 # This would name the worker's chip, and not the one asked for.
@@ -30,6 +34,18 @@ _AS_LATER_RELEASES = {
     r'(tie_break_left = "\w+")\}': r'\1, unsigned_src = "false"}',
     r"tt\.fp_to_fp (%\S+) : (\S+) -> ": r"arith.extf \1 : \2 to ",
 }
+
+
+def later_triton() -> Path | None:
+    """The folder of the Triton whose syntax is taken where 3.2.0 refuses a kernel."""
+    return _later_triton[0]() if _later_triton else None
+
+
+def accept_later_syntax(folder: Callable[[], Path | None]) -> None:
+    """The lessons hold for every release, so only a project's own code asks for this."""
+    _later_triton[:] = [functools.cache(folder)]
+    if not hasattr(sys.modules["triton"], "knobs"):
+        later_syntax.allow_unknown_names()
 
 
 class StageError(Exception):
@@ -78,6 +94,24 @@ class FrontEnd:
         return Launch(name, grid, arguments, constants, output.options, ir, lambda changed: lower(changed)[0])
 
     def _lower(self, compile: Callable[[], None], *, silent: bool) -> tuple[KernelIR, worker.Output]:
+        try:
+            return self._generate(compile, silent)
+        except Exception as error:
+            is_syntax = not isinstance(error, Explained) and not hasattr(error, "stage_name")
+            if not (
+                is_syntax and self.source.version == versions.TRITON_ASCEND and (folder := later_triton())
+            ):
+                raise
+            first = error
+        try:
+            ir, output = self._generate(functools.partial(later_syntax.run, str(folder), compile), silent)
+        except Exception as second:
+            # The one that got further has the kernel's real mistake.
+            last = second if hasattr(second, "stage_name") or _reached(second) > _reached(first) else first
+            raise last from last.__cause__
+        return replace(ir, needs=versions.LATER_SYNTAX), output
+
+    def _generate(self, compile: Callable[[], None], silent: bool) -> tuple[KernelIR, worker.Output]:
         variables = {
             k: v for k, v in os.environ.items() if k.startswith("TRITON_") and k not in _OUR_VARIABLES
         }
@@ -146,6 +180,16 @@ class FrontEnd:
         raise KernelError(
             "unchecked", tr("Triton-Ascend's front end did not finish. {reason}").format(reason=reason)
         )
+
+
+def _reached(error: BaseException | None) -> list[tuple[int, int]]:
+    """The place of an error in the kernel, and then in each function that it calls."""
+    node = getattr(error, "node", None)
+    return (
+        [(node.lineno, node.col_offset), *_reached(error.__cause__)]
+        if error and hasattr(node, "lineno")
+        else []
+    )  # type: ignore[union-attr]
 
 
 def _without_data(value: Any) -> Any:
