@@ -118,6 +118,19 @@ def test_a_sample_of_a_long_loop_gives_the_time_of_the_whole_loop(monkeypatch):
 
 
 @triton.jit
+def through_a_table(table, out):
+    row = tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32))
+    tl.store(out + tl.program_id(0), tl.sum(tl.load(row + tl.arange(0, 1024))))
+
+
+def test_bytes_behind_loaded_pointers_count_against_the_memory():
+    rows = torch.zeros(4, 1024)
+    table = torch.tensor([row.data_ptr() for row in rows])
+    result = lab.simulate(lambda table: through_a_table[(4,)](table, torch.empty(4)), table)
+    assert result.longest.roofline.cycles == CHIP.memory_cycles(rows.nbytes + table.nbytes, 16)
+
+
+@triton.jit
 def ranks(counters, out, groups):
     program = tl.program_id(0)
     tl.store(out + program, tl.atomic_add(counters + tl.load(groups + program), 1))

@@ -61,17 +61,22 @@ class Chip:
         """The name that Huawei's compiler is given."""
         return self.compiled_as or self.name
 
+    def missed(self, nbytes: float) -> float:
+        """The share of so many distinct bytes that misses the L2: none if all fit, and all at twice that."""
+        return min(max(nbytes / (self.l2_mib << 20) - 1, 0), 1)
+
     def memory_cycles(self, read: float, written: float) -> float:
-        """The least time for this many distinct bytes. No byte misses the L2 if all fit, and all do at twice that."""
-        missed = min(max((read + written) / (self.l2_mib << 20) - 1, 0), 1)
+        """The least time for this many distinct bytes."""
+        missed = self.missed(read + written)
         cached = max(read / self.gbps.read, written / self.gbps.write)
         nanoseconds = (1 - missed) * cached + missed * (read + written) / self.gbps.memory
         return nanoseconds * self.megahertz / 1000
 
 
 _A2_A3 = Series({"UB": 192 << 10, "L1": 512 << 10, "L0A": 64 << 10, "L0B": 64 << 10, "L0C": 128 << 10})
-# Huawei's tables give the L2's rates for these two chips, and the rate beyond it is fitted.
-_OF_910B1, _OF_910B4 = Bandwidth(1660, 1700, 1080), Bandwidth(1060, 1190, 800)
+# Huawei's tables give the 910B4's rates for the L2. The others are fitted.
+_OF_910B1, _OF_910B4 = Bandwidth(1840, 1840, 1080), Bandwidth(1060, 1190, 800)
+_OF_910B4_1 = Bandwidth(1840, 1840, 1200)
 
 _A5 = Series(
     {**_A2_A3.buffers, "UB": 248 << 10, "L0C": 256 << 10},
@@ -99,7 +104,7 @@ CHIPS = {
         Chip("Ascend910B2C", _A2_A3, 24, 1800, 192, _OF_910B1),
         Chip("Ascend910B3", _A2_A3, 20, 1800, 192, _OF_910B1),
         Chip("Ascend910B4", _A2_A3, 20, 1650, 96, _OF_910B4),
-        Chip("Ascend910B4-1", _A2_A3, 20, 1650, 168, _OF_910B1),
+        Chip("Ascend910B4-1", _A2_A3, 20, 1650, 168, _OF_910B4_1),
         Chip("Ascend910_9362", _A2_A3, 20, 1650, 168, _OF_910B1),
         Chip("Ascend910_9363", _A2_A3, 20, 1650, 168, _OF_910B4, compiled_as="Ascend910_9362"),
         Chip("Ascend910_9372", _A2_A3, 20, 1800, 192, _OF_910B1),

@@ -1,7 +1,7 @@
 """What Huawei's compiler made of one launch."""
 
 import functools
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from npulab.chips import CHIPS
@@ -47,9 +47,15 @@ class Compiled:
 
     @functools.cached_property
     def module(self) -> Module:
+        # It imports torch, which starts the back end, which imports this module.
+        from npulab.npuir.routines import Hivm
+
         module, chip = parse(self.hivm, self.origins), CHIPS[self.chip]
         has_cube = any(program.core == "cube" for program in self.programs)
-        return replace(module, cores=chip.cube_cores if has_cube else chip.vector_cores)
+        cores = chip.cube_cores if has_cube else chip.vector_cores
+        return Hivm(
+            module.functions, module.slots, cores, text=self.hivm, origins=self.origins, version=self.version
+        )
 
     @functools.cached_property
     def listings(self) -> dict[str, str]:
@@ -74,15 +80,20 @@ class Compiled:
     def double_buffered(self) -> bool:
         return self.buffering == "kept"
 
-    @property
+    @functools.cached_property
     def units(self) -> dict[Location, set[Unit]]:
-        """The units that do the work of each line."""
+        """The units that do the work of each line, also inside Huawei's routines."""
+        from npulab.npuir import routines
+
         found: dict[Location, set[Unit]] = {}
         for program in self.programs:
             for step in program.steps:
                 for line in (step.location or self.lines[0], *step.inner_lines):
                     if step.unit:
                         found.setdefault(line, set()).add(step.unit)
+        if self.ok and CHIPS[self.chip].series.is_timed:
+            for line in routines.scalar_lines(self.module):
+                found.setdefault(line or self.lines[0], set()).add("scalar")
         return found
 
     @property

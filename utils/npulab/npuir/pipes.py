@@ -101,7 +101,7 @@ class _Reader:
                     self.signals.append(
                         _Signal(op.name.endswith("set_flag"), *pipes, event, len(self.steps), inside)
                     )
-            elif _is_scalar_loop(op):
+            elif is_scalar_loop(op):
                 self.steps.append(
                     Step(join(" ", [tr("scalar loop"), _iterations(op)]), "scalar", op.location, "scalar")
                 )
@@ -206,7 +206,7 @@ def _pipe(op: Op) -> Pipe | None:
     return _PIPES.get(entry(op).pipe or "")
 
 
-def _is_scalar_loop(op: Op) -> bool:
+def is_scalar_loop(op: Op) -> bool:
     """Whether the compiler added this loop in order to go through a tile one element at a time.
 
     The kernel's own loops count in i32 or i64, and the compiler's in `index`.

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npulab import versions
-from npulab.chips import Chip
+from npulab.chips import DEFAULT, Chip
 from npulab.errors import KernelError, SetupError
 from npulab.language import join, tr, translate
 from npulab.system import paths
@@ -144,6 +144,13 @@ def pretty(hivm: str, chip: Chip, version: str) -> str:
     """Generic HIVM in the form that Huawei's documents use."""
     with _folder() as work:
         return _run(_bishengir(chip, version, "opt"), _READABLE, work, hivm).stdout or hivm
+
+
+def to_calls(hivm: str, version: str) -> str:
+    """Generic HIVM after the pass that turns operations into calls of routines. Empty if the pass refuses it."""
+    flags = ("--convert-hivm-to-std", "--allow-unregistered-dialect", *_READABLE, _GENERIC)
+    with _folder() as work:
+        return _run(_bishengir(DEFAULT, version, "opt"), flags, work, hivm).stdout
 
 
 def _bishengir(chip: Chip, version: str, program: str) -> Path:

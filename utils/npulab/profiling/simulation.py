@@ -21,7 +21,7 @@ from npulab.profiling import dry_run
 from npulab.pto.estimate import Estimate
 from npulab.pto.graphs import Body
 from npulab.timing import kernels, operators, perfetto, pypto
-from npulab.timing.prediction import Bottleneck, Prediction
+from npulab.timing.prediction import Bottleneck, Executed, Prediction
 from npulab.triton_ascend.diagnostics import explained
 from npulab.usercode.introspection import name_of, require_launcher
 
@@ -137,6 +137,12 @@ class Simulation:
             }
             for each in self.predictions
         )
+
+    @property
+    def instructions(self) -> pd.DataFrame:
+        """The chip's instructions in Huawei's routines, for each line of each Triton launch, over all programs."""
+        rows = [(each.name, *row) for each in self.predictions for row in each.instructions]
+        return pd.DataFrame(rows, columns=["name", *Executed._fields])
 
     def graphs(self, kernel: int = 0, body: int | None = None) -> Graphs:
         """The four graphs of one loop body: by default, of the one with the most operations."""

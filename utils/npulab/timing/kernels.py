@@ -2,8 +2,10 @@
 
 import functools
 import heapq
+import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,21 +19,27 @@ from npulab.executor.hivm import launcher
 from npulab.executor.hivm.core import Shared, is_cube
 from npulab.executor.hivm.instances import Inputs, Instances, NeedsRecording
 from npulab.executor.hivm.memrefs import root
-from npulab.executor.hivm.operations import entry
+from npulab.executor.hivm.operations import CALL, entry
 from npulab.executor.hivm.recording import record
 from npulab.executor.memory import Memory, locate
 from npulab.language import tr
 from npulab.launch import Launch
 from npulab.mlir.ir import Module, Op, Value
-from npulab.timing import constants, pipes, streams
-from npulab.timing.prediction import MEMORY, PIPE_NAMES, Bottleneck, Prediction, Roofline, Span
+from npulab.npuir import routines
+from npulab.npuir.instructions import CACHE_LINE, traces
+from npulab.pytorch.tensors import on_host
+from npulab.timing import constants, costs, pipes, streams
+from npulab.timing.prediction import MEMORY, PIPE_NAMES, Bottleneck, Executed, Prediction, Roofline, Span
 from npulab.usercode.location import Location
 
 _SCHEDULED_PROGRAMS = 4
 """Of programs that differ in their work, so many go through the pipes. The others are interpolated."""
+_SAMPLED_ITERATIONS = 64
 _BUSY = 0.5
 _SLOWDOWN_STEPS = 5
 _TRANSFERS = ("mte2", "mte3", "fixpipe")
+Counted = dict[str, tuple[Instances, costs.Context]]
+"""For each core of a program, what it runs. The model's constants have no part in it."""
 
 
 def tensor_parameters(launch: Launch, function: Op) -> dict[Value, torch.Tensor]:
@@ -56,37 +64,73 @@ def predict(
     launch: Launch, module: Module, chip: Chip, reading: Callable[[torch.Tensor], None] = lambda tensor: None
 ) -> Prediction:
     """`module` is the launch's HIVM. `reading` is told of each tensor before its values are used."""
+    module = routines.with_calls(module)
+    return _prediction(launch, module, chip, count(launch, module, reading))
+
+
+def count(launch: Launch, module: Module, reading: Callable[[torch.Tensor], None]) -> Counted:
     with numerics():
         try:
-            trees, totals = _build(launch, module, reading, None)
+            return _count(launch, module, reading, None)
         except NeedsRecording:
             for tensor in tensor_parameters(launch, module.kernel).values():
                 reading(tensor)
-            trees, totals = _build(launch, module, reading, record(launch, module))
-    tensors = {k: v for function in module.entries for k, v in tensor_parameters(launch, function).items()}
-    read, written = (_distinct_bytes(moved, tensors) for moved in (totals.read, totals.written))
-    roofline = Roofline.of(chip, read, written, totals.cube_cycles, totals.repeats)
-    cores = chip.cube_cores if "cube" in trees else chip.vector_cores
+            return _count(launch, module, reading, record(launch, module))
 
-    if "vector 2" in trees and np.array_equal(trees["vector"].work, trees["vector 2"].work):
-        del trees["vector 2"]  # It would keep step with the first.
-    blocks = len(launcher.blocks_of(launch, module))
-    work = np.broadcast_to(sum(tree.work for tree in trees.values()), blocks)
-    sampled = _sample(work)
-    issued = [{name: list(streams.stream(tree, each)) for name, tree in trees.items()} for each in sampled]
-    timelines = [pipes.schedule(each) for each in issued]
-    alone = np.interp(work, work[sampled], [timeline.cycles for timeline in timelines])
-    demand = chip.memory_cycles(read, written) * (work + 1) / (work + 1).sum()
-    unhindered = _deal(alone, cores)
-    programs = _share_bandwidth(unhindered, demand / alone)
 
-    longest = programs[sampled[-1]]
-    timeline = _slowed(issued[-1], timelines[-1], longest[2] - longest[1])
+class Run:
+    """The programs of a launch on the cores. It is all that the launch's time needs."""
+
+    def __init__(self, launch: Launch, module: Module, chip: Chip, counted: Counted) -> None:
+        self.totals = totals = streams.Totals()
+        with numerics():
+            trees = {name: streams.build(each, totals, context) for name, (each, context) in counted.items()}
+        self.tensors = tensors = {
+            k: v for each in module.entries for k, v in tensor_parameters(launch, each).items()
+        }
+        self.read, self.written = (_distinct_bytes(moved, tensors) for moved in (totals.read, totals.written))
+        missed = chip.missed(self.read + self.written) * self.read / max(totals.read.total(), 1)
+        self.conditions = pipes.Conditions(constants.PROGRAM_START, missed * constants.MISS_LATENCY)
+        turn = len(trees) * _argument_lines(module.kernel) * constants.ARGUMENT_LINE
+
+        if "vector 2" in trees and np.array_equal(trees["vector"].work, trees["vector 2"].work):
+            del trees["vector 2"]  # It would keep step with the first.
+        work = np.broadcast_to(
+            sum(tree.work for tree in trees.values()), len(launcher.blocks_of(launch, module))
+        )
+        self.cores = min(chip.cube_cores if "cube" in trees else chip.vector_cores, len(work))
+        sampled = _sample(work)
+        issued = [
+            {name: list(streams.stream(tree, each)) for name, tree in trees.items()} for each in sampled
+        ]
+        self.longest, self.issued = sampled[-1], issued[-1]
+        self.alone = np.interp(
+            work, work[sampled], [pipes.schedule(each, self.conditions).cycles for each in issued]
+        )
+        self.unhindered = _deal(self.alone, self.cores, turn)
+        demand = chip.memory_cycles(self.read, self.written) * (work + 1) / (work + 1).sum()
+        self.programs = _share_bandwidth(self.unhindered, demand / np.diff(self.unhindered[:, 1:]).ravel())
+        # One program holds the lock at a time, so the launch takes at least as long as they all hold it.
+        self.cycles = constants.LAUNCH + max(self.programs[:, 2].max(), totals.locked.total())
+
+    def timeline(self) -> pipes.Timeline:
+        """Of the longest program, with the average wait for arguments."""
+        taken, shared = (np.diff(each[:, 1:]).ravel() for each in (self.unhindered, self.programs))
+        waited, last = np.mean(taken - self.alone), self.longest
+        conditions = self.conditions._replace(start=self.conditions.start + waited)
+        return _slowed(self.issued, conditions, (self.alone[last] + waited) * shared[last] / taken[last])
+
+
+def _prediction(launch: Launch, module: Module, chip: Chip, counted: Counted) -> Prediction:
+    run = Run(launch, module, chip, counted)
+    totals, programs, timeline = run.totals, run.programs, run.timeline()
+    executed = tuple(row for each in counted.values() for row in _executed(*each))
+    products = sum(row.cycles for row in executed if row.pipe == "mac")
+    repeats = sum(row.amount for row in executed if row.pipe == "vec")
     busy = _busy(timeline.spans)
     ratios = {pipe: min(sum(lines.values()) / timeline.cycles, 1) for pipe, lines in busy.items()}
-    starved = programs[:, 2].max() > 1.05 * unhindered[:, 2].max()
+    starved = programs[:, 2].max() > 1.05 * run.unhindered[:, 2].max()
     bottleneck = _bottleneck(busy, ratios, starved, timeline.cycles, module.kernel.location)
-    # One program holds the lock at a time, so the launch takes at least as long as they all hold it.
     if (stretch := totals.locked.total() / programs[:, 2].max()) > 1:
         programs = programs * [1, stretch, stretch]
         ratios = {pipe: ratio / stretch for pipe, ratio in ratios.items()}
@@ -95,27 +139,29 @@ def predict(
     return Prediction(
         launch.name,
         chip,
-        round(constants.LAUNCH + constants.CORE_START * min(cores, blocks) + programs[:, 2].max()),
-        roofline,
+        round(run.cycles),
+        Roofline.of(chip, run.read, run.written, products, repeats),
         bottleneck,
         ratios,
         int(sum(totals.read.values())),
         int(sum(totals.written.values())),
-        min(cores, blocks),
+        run.cores,
         tuple(timeline.spans),
         programs,
         tuple(timeline.skipped),
         tuple(totals.uncosted),
+        reread=_reread(totals, run.tensors),
+        instructions=executed,
     )
 
 
-def _build(
+def _count(
     launch: Launch,
     module: Module,
     reading: Callable[[torch.Tensor], None],
     recorded: Sequence[Mapping[Value, np.ndarray]] | None,
-) -> tuple[dict[str, streams.Tree], streams.Totals]:
-    trees, totals = {}, streams.Totals()
+) -> Counted:
+    counted = {}
     changing = {tensor.untyped_storage().data_ptr() for tensor in written_tensors(launch, module)}
     shared = Shared(launcher.blocks_of(launch, module), vector_cores=len(module.entries))
     given = {
@@ -130,7 +176,7 @@ def _build(
         if start or tensor.untyped_storage().data_ptr() in changing:
             raise NeedsRecording
         reading(tensor)
-        return Memory(copied=tensor.device.type != "cpu").add("", tensor).bytes
+        return Memory(copied=tensor.device.type not in on_host).add("", tensor).bytes
 
     for place, (function, sub_block) in enumerate(launcher.cores_of(module)):
         tensors = tensor_parameters(launch, function)
@@ -143,17 +189,67 @@ def _build(
         inputs = Inputs(core, scalars, read, recorded[place] if recorded else None)
         name = "cube" if is_cube(function) else "vector 2" if sub_block else "vector"
         sizes = {parameter: tensor.nbytes for parameter, tensor in tensors.items()}
-        trees[name] = streams.build(Instances.of(function, inputs), totals, sizes)
-    return trees, totals
+        instances = Instances.of(function, inputs)
+        calls = {op: routines.calls_of(op, each) for op, each in instances.walk() if op.name == CALL}
+        first = SimpleNamespace(shared=shared, number=np.arange(1), sub_block=sub_block)
+        sample = Instances.of(function, Inputs(first, scalars, _unknown, None, _SAMPLED_ITERATIONS))
+        counted[name] = instances, costs.Context(calls, {}, sizes, sample)
+        for op, each in instances.walk():
+            costs.require_counts(op, each)
+    known = traces(call for _, each in counted.values() for calls, _ in each.calls.values() for call in calls)
+    return {name: (each, replace(context, traces=known)) for name, (each, context) in counted.items()}
+
+
+def _unknown(parameter: Value) -> np.ndarray:
+    raise NeedsRecording
+
+
+def _executed(instances: Instances, context: costs.Context) -> Iterator[Executed]:
+    for op, (calls, chosen) in context.calls.items():
+        times = np.bincount(chosen) if np.ndim(chosen) else [instances.around(op).count]
+        sums: dict[tuple[str, str], Any] = {}
+        for call, made in zip(calls, times, strict=True):
+            for each in context.traces[call] or ():
+                if cycles := costs.cycles_of(each):
+                    figures = made * np.array(
+                        [each.count if each.pipe == "scalar" else 1, each.count, cycles]
+                    )
+                    sums[each.name, each.pipe] = sums.get((each.name, each.pipe), 0) + figures
+        for (name, pipe), (issued, amount, cycles) in sums.items():
+            yield Executed(op.location, calls[0].routine, name, pipe, int(issued), int(amount), float(cycles))
+
+
+def _argument_lines(function: Op) -> int:
+    """The cache lines that hold the launch's arguments. A buffer is passed as a pointer."""
+    end = 0
+    for parameter in function.regions[0][0].arguments:
+        size = 8 if parameter.type.space else parameter.type.dtype.itemsize
+        end = (math.ceil(end / size) + 1) * size
+    return math.ceil(end / CACHE_LINE)
 
 
 def _distinct_bytes(moved: Mapping[Value, int], tensors: Mapping[Value, torch.Tensor]) -> int:
-    """A byte that is moved again comes from the L2. So does the workspace of a mixed kernel, which is no tensor."""
+    """A byte that is moved again comes from the L2. So does the workspace of a mixed kernel, which is no tensor.
+
+    Through a pointer that the kernel has loaded, each byte counts, because its tensor is not known.
+    """
     by_tensor: Counter[tuple[int, int]] = Counter()
     for parameter, nbytes in moved.items():
         if (tensor := tensors.get(parameter)) is not None:
             by_tensor[tensor.data_ptr(), min(tensor.nbytes, tensor.untyped_storage().nbytes())] += nbytes
+        elif parameter.producer and parameter.producer.name == "hivm.hir.pointer_cast":
+            by_tensor[parameter.slot, nbytes] += nbytes
     return int(sum(min(nbytes, size) for (_, size), nbytes in by_tensor.items()))
+
+
+def _reread(totals: streams.Totals, tensors: Mapping[Value, torch.Tensor]) -> Counter[Location]:
+    found: Counter[Location] = Counter()
+    for parameter, line in totals.last_read.items():
+        if parameter in tensors:
+            found[line] += int(totals.read[parameter]) - _distinct_bytes(
+                {parameter: totals.read[parameter]}, tensors
+            )
+    return +found
 
 
 def _sample(work: np.ndarray) -> list[int]:
@@ -165,13 +261,14 @@ def _sample(work: np.ndarray) -> list[int]:
     return firsts[places.round().astype(int)].tolist()
 
 
-def _deal(durations: np.ndarray, cores: int) -> np.ndarray:
-    """Each program goes to the core that is free first."""
-    free, rows = [(0.0, core) for core in range(cores)], []
+def _deal(durations: np.ndarray, cores: int, turn: float) -> np.ndarray:
+    """Each program goes to the core that is free first. All read the same arguments, and so take turns."""
+    free, rows, served = [(0.0, core) for core in range(cores)], [], 0.0
     for duration in durations.tolist():
         start, core = free[0]
-        heapq.heapreplace(free, (start + duration, core))
-        rows.append((core, start, start + duration))
+        served = max(served, start) + turn
+        heapq.heapreplace(free, (served + duration, core))
+        rows.append((core, start, served + duration))
     return np.array(rows)
 
 
@@ -183,18 +280,19 @@ def _share_bandwidth(programs: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return np.column_stack([programs[:, 0], stretched[positions].reshape(2, -1).T])
 
 
-def _slowed(issued: Mapping[str, Any], alone: pipes.Timeline, cycles: float) -> pipes.Timeline:
+def _slowed(issued: Mapping[str, Any], conditions: pipes.Conditions, cycles: float) -> pipes.Timeline:
     """The timeline in which the transfers are so slow that the program takes `cycles`.
 
     The time is a convex function of the slowdown, and flat while the transfers are hidden. So the secant method
     starts from a slowdown that is too large.
     """
+    alone = pipes.schedule(issued, conditions)
     transfers = [lines.total() for pipe, lines in _busy(alone.spans).items() if pipe.endswith(_TRANSFERS)]
     if not transfers or cycles < 1.01 * alone.cycles:
         return alone
     slowdown, before, earlier = 4 * cycles / max(transfers), 0.0, 0.0
     for _ in range(_SLOWDOWN_STEPS):
-        timeline = pipes.schedule(issued, slowdown)
+        timeline = pipes.schedule(issued, conditions._replace(slowdown=slowdown))
         if abs(timeline.cycles - cycles) < 0.01 * cycles or timeline.cycles == earlier:
             break
         step = (cycles - timeline.cycles) * (slowdown - before) / (timeline.cycles - earlier)

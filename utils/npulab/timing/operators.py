@@ -105,13 +105,7 @@ def predict(
         key = f"{core}_{pipe}"
         busy[key] = max(busy.get(key, 0), memory * nbytes / max(read, written, 1))
     cores = chip.cube_cores if core == "aic" else min(math.ceil(elements / _CORE_ELEMENTS), chip.vector_cores)
-    begin = (
-        constants.LAUNCH
-        + constants.CORE_START * cores
-        + constants.PROGRAM_START
-        + 2 * constants.TRANSFER_LATENCY
-        + start
-    )
+    begin = constants.OPERATOR_START + constants.CORE_START * cores + start
     cycles = begin + max(busy.values())
     spans = [
         Span("cube" if pipe[:3] == "aic" else "vector", pipe[4:], begin, begin + time, name)
@@ -175,7 +169,7 @@ def _stored_bytes(tensor: torch.Tensor) -> int:
 def _product(batch: float, m: int, k: int, n: int, size: int, chip: Chip) -> tuple[dict[str, float], float]:
     """The cycles of one core's pipes with the best tile, and the cube cycles of the whole product."""
     depth = math.ceil(k * size / 32) * (2 if size == 4 else 1)
-    link = constants.L1_LINK / (constants.UNALIGNED_LOADS if k * size % constants.REPEAT else 1)
+    link = constants.OPERATOR_L1_LINK / (constants.UNALIGNED_LOADS if k * size % constants.REPEAT else 1)
 
     def with_tile(rows: int, columns: int) -> dict[str, float]:
         rounds = math.ceil(batch * math.ceil(m / rows) * math.ceil(n / columns) / chip.cube_cores)

@@ -28,6 +28,25 @@ class Span(NamedTuple):
     """How many times it counts: more than once where iterations like its own were skipped."""
     iteration: int = 0
     """Of the innermost loop that it is in."""
+    scalar_loop: bool = False
+    """Whether it goes through a tile one element at a time, in a loop of the compiler's or inside a routine."""
+    nbytes: int = 0
+    bursts: int = 0
+    """Of a transfer to or from global memory: the contiguous runs in which it moves `nbytes`."""
+
+
+class Executed(NamedTuple):
+    """One kind of instruction in one operation's routine, summed over all programs."""
+
+    line: Location | None
+    routine: str
+    instruction: str
+    pipe: str
+    count: int
+    amount: int
+    """Their repeats, bursts, products of two blocks, or scalar accesses."""
+    cycles: float
+    """For which they keep their pipe busy, without latencies."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +107,9 @@ class Prediction:
     """Operations that the model does not know. Each counts as one pass over its data, so the time is too low."""
     calibrated: bool = True
     """False for a kind of operator of which we have no measurement."""
+    reread: Mapping[Location, int] = field(default_factory=dict, repr=False)
+    """The bytes that a launch reads beyond a tensor's size, under the line of the tensor's last load."""
+    instructions: tuple[Executed, ...] = field(default=(), repr=False)
 
     @property
     def duration_us(self) -> float:

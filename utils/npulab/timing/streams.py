@@ -1,4 +1,4 @@
-"""A core's instructions for all programs as a tree, and the stream of them that one program issues."""
+"""A core's steps for all programs as a tree, and the stream of them that one program issues."""
 
 import functools
 import itertools
@@ -11,10 +11,11 @@ import numpy as np
 
 from npulab.executor.hivm.instances import Instances
 from npulab.mlir.ir import Op, Value
+from npulab.npuir.pipes import is_scalar_loop
 from npulab.timing import constants
-from npulab.timing.costs import Instruction, instructions
+from npulab.timing.costs import Context, Step, steps
+from npulab.usercode.location import Location
 
-_LOOP_CYCLES = 2  # A comparison and a branch.
 _LONGEST_WHOLE_LOOP = 24
 _EDGE, _SAMPLED_PAIRS = 4, 5
 
@@ -29,28 +30,24 @@ class Totals:
 
     read: Counter[Value] = field(default_factory=Counter)
     written: Counter[Value] = field(default_factory=Counter)
-    cube_cycles: float = 0
-    repeats: float = 0
+    last_read: dict[Value, Location] = field(default_factory=dict)
     uncosted: dict[str, None] = field(default_factory=dict)
     locked: Counter[Op] = field(default_factory=Counter)
     """For each operation that takes the lock, the cycles for which it is then held."""
 
-    def add(self, instruction: Instruction, count: int) -> None:
-        total = functools.partial(_total, count=count)
-        if instruction.tensor:
-            (self.written if instruction.writes else self.read)[instruction.tensor] += total(
-                instruction.nbytes
-            )
-        self.cube_cycles += total(instruction.cycles) if instruction.kind == "multiply" else 0
-        self.repeats += total(instruction.repeats)
-        if not instruction.known:
-            self.uncosted[instruction.op.name.rpartition(".")[2]] = None
+    def add(self, step: Step, count: int) -> None:
+        if step.tensor:
+            (self.written if step.writes else self.read)[step.tensor] += _total(step.nbytes, count)
+            if step.op.location and not step.writes:
+                self.last_read[step.tensor] = step.op.location
+        if not step.known:
+            self.uncosted[step.op.attributes.get("operation", step.op).name.rpartition(".")[2]] = None
 
 
 @dataclass
 class Tree:
     instances: Instances
-    children: "list[Instruction | Tree]"
+    children: "list[Step | Tree]"
     work: Any
     """For each instance, the cycles that it would take if no two pipes worked at once."""
 
@@ -60,60 +57,56 @@ class Tree:
         return [part for kind, group in groups for part in (group if kind is Tree else [_Row(group)])]  # type: ignore[misc]
 
 
-def build(instances: Instances, totals: Totals, tensor_bytes: dict[Value, int]) -> Tree:
-    children: list[Instruction | Tree] = []
+def build(instances: Instances, totals: Totals, context: Context) -> Tree:
+    children: list[Step | Tree] = []
 
-    def add(child: Instruction | Tree) -> None:
-        """Scalar work in a row becomes one instruction, which has the line of the longest part."""
+    def add(child: Step | Tree) -> None:
+        """Scalar work in a row becomes one step, which has the line of the longest part. A loop keeps its own."""
         last = children[-1] if children else None
         if _is_scalar(child) and _is_scalar(last):
-            assert isinstance(child, Instruction) and isinstance(last, Instruction)
-            longer = max(last, child, key=lambda each: np.max(each.cycles))
-            children[-1] = replace(longer, cycles=last.cycles + child.cycles)
-        else:
-            children.append(child)
+            assert isinstance(child, Step) and isinstance(last, Step)
+            if not (last.scalar_loop or child.scalar_loop):
+                longer = max(last, child, key=lambda each: np.max(each.cycles))
+                child = replace(longer, cycles=children.pop().work + child.cycles)
+        children.append(child)
 
-    def add_region(op: Op, region: int) -> None:
-        inner = instances.inside(op, region)
-        if inner.count:
-            tree = build(inner, totals, tensor_bytes)
-            if not all(map(_is_scalar, tree.children)):
-                add(tree)
-            else:
-                line = next((each.op for each in tree.children if isinstance(each, Instruction)), op)
-                cycles = inner.totals(tree.work + _LOOP_CYCLES)
-                add(Instruction("scalar", op if op.location else line, cycles=cycles))
+    def add_region(op: Op, inner: Instances) -> None:
+        tree = build(inner, totals, context)
+        if not all(map(_is_scalar, tree.children)):
+            add(tree)
+            return
+        inside = [each for each in tree.children if isinstance(each, Step)]
+        loops = is_scalar_loop(op) or any(each.scalar_loop for each in inside)
+        line = op if op.location or not inside else inside[0].op
+        add(Step("scalar", line, cycles=inner.totals(tree.work + constants.LOOP), scalar_loop=loops))
 
-    for op in instances.block.ops[:-1]:
+    for op in instances.block.ops:
         if op.name == "hivm.hir.sync_block_lock":
             lock, before = op, sum(map(_work, children))
-        for region in range(1 if op.name == "scf.while" else len(op.regions)):
-            if op.regions[region]:
-                add_region(op, region)
-        for instruction in () if op.regions else instructions(op, instances, tensor_bytes):
-            totals.add(instruction, instances.count)
-            add(instruction)
+        for inner in instances.regions(op):
+            if inner.count:
+                add_region(op, inner)
+        for step in () if op.regions or op is instances.block.ops[-1] else steps(op, instances, context):
+            totals.add(step, instances.count)
+            if step.kind != "bytes":
+                add(step)
         if op.name == "hivm.hir.sync_block_unlock":
             totals.locked[lock] += _total(sum(map(_work, children)) - before, instances.count)
-    if (end := instances.block.ops[-1]).name == "scf.condition" and end.parent:
-        add_region(end.parent, 1)
     return Tree(instances, children, sum(map(_work, children)))
 
 
 def _is_scalar(child: object) -> bool:
-    return isinstance(child, Instruction) and child.kind == "scalar"
+    return isinstance(child, Step) and child.kind == "scalar"
 
 
-def _work(child: Instruction | Tree) -> Any:
-    if isinstance(child, Tree):
-        return child.instances.totals(child.work)
-    return child.cycles + child.latency + constants.ISSUE * (child.kind in ("run", "multiply"))
+def _work(child: Step | Tree) -> Any:
+    return child.instances.totals(child.work) if isinstance(child, Tree) else child.work
 
 
 class Issued(NamedTuple):
-    """One instance of some instructions in a row."""
+    """One instance of some steps in a row."""
 
-    instructions: list[Instruction]
+    steps: list[Step]
     figures: list[float]
     """The cycles, the latency and the number of each."""
     weight: float
@@ -121,13 +114,11 @@ class Issued(NamedTuple):
 
 
 class _Row:
-    """Instructions that follow each other. Few of their figures differ between instances."""
+    """Steps that follow each other. Few of their figures differ between instances."""
 
-    def __init__(self, instructions: Iterable[Any]) -> None:
-        self.instructions = list(instructions)
-        figures = [
-            figure for each in self.instructions for figure in (each.cycles, each.latency, each.number)
-        ]
+    def __init__(self, steps: Iterable[Any]) -> None:
+        self.steps = list(steps)
+        figures = [figure for each in self.steps for figure in (each.cycles, each.latency, each.number)]
         self.varying = [(place, figure) for place, figure in enumerate(figures) if np.ndim(figure)]
         self.fixed = [0.0 if np.ndim(figure) else float(figure) for figure in figures]
 
@@ -145,10 +136,10 @@ class Skip(NamedTuple):
 
 
 def stream(tree: Tree, instance: int, weight: float = 1, iteration: int = 0) -> Iterator[Issued | Skip]:
-    """The instructions of one instance. Of a long loop, it has both ends and a sample of the middle."""
+    """The steps of one instance. Of a long loop, it has both ends and a sample of the middle."""
     for child in tree.parts:
         if isinstance(child, _Row):
-            yield Issued(child.instructions, child.at(instance), weight, iteration)
+            yield Issued(child.steps, child.at(instance), weight, iteration)
             continue
         first, end = child.instances.starts[instance : instance + 2].tolist()
         if end - first == 1:

@@ -6,7 +6,7 @@ by the evaluator's own rules, so the tiles that steer nothing cost nothing.
 """
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +39,8 @@ class Inputs:
     read: Callable[[Value], np.ndarray]
     """The bytes of the tensor that is this argument. It raises `NeedsRecording` if the launch may change them."""
     recorded: Mapping[Value, np.ndarray] | None = None
+    most_iterations: int = np.iinfo(np.int64).max
+    """For a sample, where each loop stops."""
 
 
 def origin(buffer: Value) -> Value:
@@ -103,10 +105,34 @@ class Instances:
             self._known[op, region] = Instances(op.regions[region][0], self.inputs, self, counts)
         return self._known[op, region]
 
+    def regions(self, op: Op) -> "list[Instances]":
+        """Those that `op` runs. The body of a `while` loop belongs to the end of its test."""
+        if op.name == "scf.condition" and op.parent:
+            return [self.inside(op.parent, 1)]
+        regions = op.regions[:1] if op.name == "scf.while" else op.regions
+        return [self.inside(op, place) for place, region in enumerate(regions) if region]
+
+    def walk(self) -> "Iterator[tuple[Op, Instances]]":
+        """Each operation that runs at least once, with the instances of its block."""
+        for op in self.block.ops if self.count else ():
+            yield op, self
+            for inner in self.regions(op):
+                yield from inner.walk()
+
+    def around(self, op: Op) -> "Instances":
+        """The instances of the block in which `op` stands."""
+        if not (parent := op.parent) or not parent.parent:
+            return self
+        region = next(place for place, blocks in enumerate(parent.regions) if op in blocks[0].ops)
+        outer = self.around(parent)
+        return (outer.inside(parent) if parent.name == "scf.while" and region else outer).inside(
+            parent, region
+        )
+
     def _counts(self, op: Op, region: int) -> Any:
         if op.name == "scf.for":
             start, stop, step = map(self.value, op.operands[:3])
-            return trips(start, stop, np.maximum(step, 1))
+            return np.minimum(trips(start, stop, np.maximum(step, 1)), self.inputs.most_iterations)
         if op.name == "scf.if":
             return self.value(op.operands[0]) != bool(region)
         again = self._recorded(op.regions[0][0].ops[-1].operands[0])
@@ -166,9 +192,14 @@ class Instances:
 
     def _load(self, op: Op) -> Any:
         elements = self.inputs.read(origin(op.operands[0])).view(op.type.dtype)
-        view, *indices = self._operands(op, offsets=True)
-        offset = view.offset + sum(at * stride for at, stride in zip(indices, view.strides, strict=True))
-        return elements.take(offset, mode="clip")
+        return elements.take(self.offset(op.operands[0], op.operands[1:]), mode="clip")
+
+    def offset(self, buffer: Value, indices: Sequence[Value]) -> Any:
+        """Of one element, in its tensor."""
+        view = self.view(buffer, offsets=True)
+        return view.offset + sum(
+            self.value(at) * step for at, step in zip(indices, view.strides, strict=True)
+        )
 
     def _of_loop(self, loop: Op, value: Value) -> Any:
         """The counter, or a carried value to which each iteration adds something."""
@@ -230,10 +261,10 @@ class Instances:
         if is_view(op) and (rule := pure_rule(op)):
             result = rule(*self._operands(op, offsets=offsets))
             return result[0] if len(op.results) > 1 else result
-        if offsets and op.name != "func.func":
+        if offsets and op.name != "func.func" and buffer.type.space == "gm":
             raise NeedsRecording
         if first := _first_choice(buffer):
-            return self.view(first)
+            return self.view(first, offsets=offsets)
         # An operation that makes a buffer ends with its dynamic sizes.
         dynamic = sum(size < 0 for size in buffer.type.shape)
         given = [] if op.regions else map(self.value, op.operands[len(op.operands) - dynamic :])

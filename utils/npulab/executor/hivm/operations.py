@@ -20,15 +20,15 @@ Cost = Literal[
     "element",
     "word",
     "transfer",
-    "repeats",
-    "reduction",
-    "scan",
-    "product",
+    "routine",
+    "call",
     "flag",
     "signal",
     "barrier",
 ]
-"""The rule in `timing/costs.py` that gives the operation's instructions."""
+"""The rule in `timing/costs.py` that gives its steps. A "transfer" or a "routine" takes the time of its calls."""
+CALL = "routine.call"
+"""A call of one of Huawei's routines, which `npuir/routines.py` puts after an operation."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,6 @@ class Operation:
     cost: Cost
     pipe: Pipe | None = None
     """None for bookkeeping, which the compiler's report leaves out."""
-    cycles: int | None = None
-    """For one repeat of the vector unit (Huawei). None where we do not know them."""
     reads: int | None = None
     writes: int | None = None
     """For an operation that only moves elements, the operands that they come from and go to."""
@@ -54,8 +52,8 @@ class Operation:
         ]
 
 
-def _vector(value: Rule, cycles: int | None = None, cost: Cost = "repeats") -> Operation:
-    return Operation(value, cost, "V", cycles, batches=True)
+def _vector(value: Rule) -> Operation:
+    return Operation(value, "routine", "V", batches=True)
 
 
 def _transfer(value: Rule, pipe: Pipe, batches: Batches = False) -> Operation:
@@ -66,7 +64,7 @@ def _register(read: Callable[[Core], Any]) -> Operation:
     return Operation(lambda op: lambda core: np.int64(read(core)), "free", batches=True)
 
 
-_COPY = Operation(transfers.copy, "repeats", "V", 1, reads=0, writes=1, batches=True)
+_COPY = Operation(transfers.copy, "routine", "V", reads=0, writes=1, batches=True)
 _NOTHING = Operation("nothing", "free")
 _IN_FUNCTION = Operation(None, "free", batches=True, is_pure=True)
 _HIVM: dict[str, Operation] = {
@@ -77,43 +75,42 @@ _HIVM: dict[str, Operation] = {
     "copy": _COPY,
     "indirect_load": Operation(transfers.indirect, "transfer", "V", reads=0, writes=2),
     "indirect_store": Operation(transfers.indirect, "transfer", "V", reads=2, writes=0),
-    **dict.fromkeys(("nz2nd", "atomic_cas", "atomic_xchg", "atomic_rmw"), Operation(None, "scalar", "MTE3")),
-    "mmadL1": Operation(cube.product, "product", "M"),
-    "batchMmadL1": Operation(None, "scalar", "M"),
+    **dict.fromkeys(("nz2nd", "atomic_cas", "atomic_xchg", "atomic_rmw"), Operation(None, "routine", "MTE3")),
+    "mmadL1": Operation(cube.product, "routine", "M"),
+    "batchMmadL1": Operation(None, "routine", "M"),
     # The vector unit.
-    "vadd": _vector(vector.arithmetic(np.add), 2),
-    "vsub": _vector(vector.arithmetic(np.subtract), 2),
-    "vmul": _vector(vector.arithmetic(np.multiply), 2),
-    "vdiv": _vector(vector.divide, 4),
-    "vmax": _vector(vector.arithmetic(np.maximum), 2),
-    "vmin": _vector(vector.arithmetic(np.minimum), 2),
-    "vshl": _vector(vector.arithmetic(np.left_shift), 1),
-    "vshr": _vector(vector.arithmetic(np.right_shift), 1),
-    "vabs": _vector(vector.arithmetic(np.abs), 1),
-    "vrelu": _vector(vector.arithmetic(LIBDEVICE["relu"]), 1),
-    "vexp": _vector(vector.arithmetic(np.exp), 2),
-    "vln": _vector(vector.arithmetic(np.log), 2),
-    "vsqrt": _vector(vector.arithmetic(np.sqrt), 2),
-    "vrsqrt": _vector(vector.arithmetic(FLOAT["math.rsqrt"]), 2),
-    "vrec": _vector(vector.arithmetic(np.reciprocal), 2),
-    "vand": _vector(vector.logic(np.bitwise_and), 2),
-    "vor": _vector(vector.logic(np.bitwise_or), 2),
-    "vxor": _vector(vector.logic(np.bitwise_xor), 2),
-    "vnot": _vector(vector.logic(np.invert), 1),
-    "vcmp": _vector(vector.compare, 2),
-    "vsel": _vector(vector.select, 2),
-    "vcast": _vector(vector.cast, 1),
+    "vadd": _vector(vector.arithmetic(np.add)),
+    "vsub": _vector(vector.arithmetic(np.subtract)),
+    "vmul": _vector(vector.arithmetic(np.multiply)),
+    "vdiv": _vector(vector.divide),
+    "vmax": _vector(vector.arithmetic(np.maximum)),
+    "vmin": _vector(vector.arithmetic(np.minimum)),
+    "vshl": _vector(vector.arithmetic(np.left_shift)),
+    "vshr": _vector(vector.arithmetic(np.right_shift)),
+    "vabs": _vector(vector.arithmetic(np.abs)),
+    "vrelu": _vector(vector.arithmetic(LIBDEVICE["relu"])),
+    "vexp": _vector(vector.arithmetic(np.exp)),
+    "vln": _vector(vector.arithmetic(np.log)),
+    "vsqrt": _vector(vector.arithmetic(np.sqrt)),
+    "vrsqrt": _vector(vector.arithmetic(FLOAT["math.rsqrt"])),
+    "vrec": _vector(vector.arithmetic(np.reciprocal)),
+    "vand": _vector(vector.logic(np.bitwise_and)),
+    "vor": _vector(vector.logic(np.bitwise_or)),
+    "vxor": _vector(vector.logic(np.bitwise_xor)),
+    "vnot": _vector(vector.logic(np.invert)),
+    "vcmp": _vector(vector.compare),
+    "vsel": _vector(vector.select),
+    "vcast": _vector(vector.cast),
     "vbrc": replace(_COPY, value=vector.broadcast),
-    "vreduce": _vector(vector.reduce, 2, "reduction"),
-    "vcumsum": _vector(vector.scan(np.add), 2, "scan"),
-    "vcumprod": _vector(vector.scan(np.multiply), 2, "scan"),
-    # Routines of several instructions, whose cycles are assumed or not known.
-    "varange": _vector(vector.arange, 4),
-    "vtranspose": _vector(vector.transpose, 4),
-    "vdeinterleave": _vector(vector.deinterleave, 4),
-    "vinterleave": _vector(vector.interleave, 16),
-    "vgather": _vector(vector.gather, 16),
-    "vflip": _vector(vector.flip, 16),
+    "vreduce": _vector(vector.reduce),
+    "vcumsum": _vector(vector.scan(np.add)),
+    "vcumprod": _vector(vector.scan(np.multiply)),
+    "varange": _vector(vector.arange),
+    "vtranspose": _vector(vector.transpose),
+    "vdeinterleave": _vector(vector.deinterleave),
+    "vinterleave": _vector(vector.interleave),
+    "vgather": _vector(vector.gather),
+    "vflip": _vector(vector.flip),
     "vsort": _vector(vector.sort),
     "vmod": _vector(vector.arithmetic(np.fmod)),
     "vmodui": _vector(vector.arithmetic(vector.as_unsigned(np.remainder))),
@@ -146,7 +143,7 @@ _HIVM: dict[str, Operation] = {
 OPERATIONS: dict[str, Operation] = {
     **{f"hivm.hir.{name}": operation for name, operation in _HIVM.items()},
     # A vector function is one step of the vector pipe. No chip that has them has a timing model.
-    "func.call": Operation(registers.call, "repeats", "V", batches=True),
+    "func.call": Operation(registers.call, "free", "V", batches=True),
     **{f"ave.hir.{name}": replace(_IN_FUNCTION, value=rule) for name, rule in registers.ON_REGISTERS.items()},
     **{
         f"ave.hir.{name}": replace(_IN_FUNCTION, value=rule, is_pure=False)
@@ -154,17 +151,22 @@ OPERATIONS: dict[str, Operation] = {
     },
     "vector.bitcast": replace(_IN_FUNCTION, value=registers.same_register),
     "ave.hir.membar": _NOTHING,
+    CALL: Operation("nothing", "call"),
     "memref.copy": replace(_COPY, pipe=None),
     "memref.load": Operation(transfers.load_element, "element", reads=0, batches=True),
     "memref.store": Operation(transfers.store_element, "element", writes=1, batches=True),
     **dict.fromkeys(("memref.dealloc", "annotation.mark"), _NOTHING),
 }
-_OTHER_VECTOR, _OTHER = Operation(None, "repeats", "V"), Operation(None, "scalar")
+_OTHER_VECTOR, _OTHER = Operation(None, "routine", "V"), Operation(None, "scalar")
 
 
 def entry(op: Op) -> Operation:
     """Scalar arithmetic and views of buffers have no entry. Their rules are registered where they stand."""
-    return OPERATIONS.get(op.name) or (_OTHER_VECTOR if op.name.startswith("hivm.hir.v") else _OTHER)
+    return named(op.name)
+
+
+def named(name: str) -> Operation:
+    return OPERATIONS.get(name) or (_OTHER_VECTOR if name.startswith("hivm.hir.v") else _OTHER)
 
 
 for _name, _operation in OPERATIONS.items():
