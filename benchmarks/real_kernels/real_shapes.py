@@ -15,7 +15,7 @@ from pathlib import Path
 
 import npulab as lab  # isort: skip
 
-import adapt
+import absent
 import torch
 import torch.nn.functional as F
 
@@ -155,7 +155,8 @@ def check_alone(function, reference, inputs):
 
 def chosen(names):
     lab.pretend_npu()
-    adapt.pytest_sessionstart()
+    if find_spec("vllm_ascend"):
+        absent.stand_in_for_vllm()
     torch.manual_seed(0)
     for package, cases in {"liger_kernel": liger, "vllm_ascend": vllm_ascend, "fla": fla}.items():
         for name, *case in cases() if find_spec(package) else ():

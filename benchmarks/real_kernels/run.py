@@ -1,111 +1,165 @@
-"""Runs the Ascend kernels of other projects through their own wrappers and tests, under `pytest --npulab`.
+"""Runs another project's Ascend tests, unchanged, and counts those that pass.
 
-    python benchmarks/real_kernels/run.py OUT --liger DIR --vllm-ascend DIR --fla DIR --sgl DIR
+    python benchmarks/real_kernels/run.py SUITE CHECKOUT OUT [--sample 200] [--again]
 
-Each DIR is a checkout or an unpacked source release. Their tests need einops, transformers and pytest-timeout.
-OUT gets a log and the figures of each batch of test files. A batch that already has figures there is not run again.
+It imports once, and forks for each test file. OUT/SUITE gets a log and a result for each file, and a file that has
+a result does not run again. The projects' own dependencies, such as einops and scipy, must be installed.
 """
 
 import argparse
+import gc
+import importlib
+import json
 import os
-import re
-import subprocess
+import random
+import resource
+import runpy
+import signal
 import sys
-from collections import Counter, defaultdict
+import traceback
+from collections import Counter
 from pathlib import Path
 
-from npulab.testing.figures import Baseline, Figures
+from npulab import backends, pretend  # isort: skip
 
-HERE = Path(__file__).parent.absolute()
+import pytest
+from suites import SUITES, Suite
 
+from npulab.capture import kernels
 
-def liger(root):
-    operators = {file.stem for file in root.glob("src/liger_kernel/ops/backends/_ascend/ops/*.py")}
-    files = [file for file in sorted(root.glob("test/transformers/test_*.py")) if file.stem[5:] in operators]
-    return files, [root / "src", root]
-
-
-PROJECTS = {
-    "liger": liger,
-    "vllm_ascend": lambda root: (sorted(root.glob("tests/e2e/**/triton/test_*.py")), [root]),
-    # Its source release has no tests.
-    "fla": lambda root: ([HERE / "drive_fla.py"], [root]),
-    "sgl": lambda root: (
-        sorted(root.glob("tests/python/sgl_kernel_npu/test_*.py")),
-        [root / "python/sgl_kernel_npu"],
-    ),
-}
+MEMORY_BYTES = 8 << 30
+SLOW_IMPORTS = ("npulab.testing.plugin", "npulab.testing.launches", "xdist.plugin", "torch.distributed.tensor")
+"""`torch.testing.assert_close` imports the last."""
 
 
-def run(project, root, options):
-    files, folders = PROJECTS[project](root)
-    path = os.pathsep.join(filter(None, [*map(str, [HERE, *folders]), os.environ.get("PYTHONPATH")]))
-    command = [sys.executable, "-m", "pytest", "--npulab", "--tb=short", "-p", "adapt", "--noconftest"]
-    command += ["-c", os.devnull, "--rootdir", root, "-p", "no:cacheprovider", "--import-mode=importlib"]
-    command += ["--continue-on-collection-errors", f"--npulab-time-limit={options.time_limit}"]
-    command += [f"--timeout={options.time_limit}", "-v", "--durations=8"]
-    # Importing these projects takes longer than most of their tests, so several files share a process.
-    for start in range(0, len(files), options.batch):
-        stem = options.out.absolute() / f"{project}-{files[start].stem}"
-        if not stem.with_suffix(".json").exists():
-            with stem.with_suffix(".log").open("w") as log:
-                arguments = [
-                    f"--largest={options.largest}",
-                    f"--npulab-save={stem}.json",
-                    *files[start : start + options.batch],
-                ]
-                subprocess.run(
-                    [*command, *arguments], env={**os.environ, "PYTHONPATH": path}, stdout=log, stderr=log
-                )
+class Results:
+    """A pytest plug-in that picks the cases, limits their time, and writes a line for each."""
+
+    def __init__(self, suite: Suite, file: Path, seconds: float) -> None:
+        self.suite, self.file, self.seconds, self.launches = suite, file, seconds, 0
+        signal.signal(signal.SIGPROF, lambda *_: pytest.fail(f"over the limit of {seconds:g} s"))
+
+    def count(self, call: kernels.KernelCall, proceed: kernels.Proceed) -> object:
+        self.launches += 1
+        return proceed()
+
+    def write(self, test: str, outcome: str, why: str = "") -> None:
+        outcome = "passed with no launch" if outcome == "passed" and not self.launches else outcome
+        with self.file.open("a") as file:
+            print(json.dumps({"test": test, "outcome": outcome, "why": why}), file=file)
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        def is_skipped(item: pytest.Item) -> bool:
+            conditions = (mark.args[0] for mark in item.iter_markers("skipif") if mark.args)
+            return bool(item.get_closest_marker("skip")) or any(each is True for each in conditions)
+
+        items[:] = self.suite.cases([item for item in items if not is_skipped(item)])
+
+    def pytest_runtest_logstart(self) -> None:
+        import torch
+
+        torch.manual_seed(0)
+        self.launches = 0
+        signal.setitimer(signal.ITIMER_PROF, self.seconds, 1)
+
+    def pytest_runtest_logfinish(self) -> None:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" or not report.passed:
+            self.write(report.nodeid, report.outcome, report.longreprtext)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self.write(report.nodeid, "failed", report.longreprtext)
 
 
-def verdict(figures):
-    if figures.errors:
-        return figures.errors[0].partition(":")[0]
-    if any(note.startswith("only the source") for note in figures.notes):
-        return "only the source was checked"
-    return "not fully simulated" if figures.uncosted else "checked, compiled and simulated"
+def run_file(file: Path, results: Results) -> None:
+    with kernels.intercept(results.count):
+        if results.suite.cases:
+            plugins = ["-p", "pytest_npulab", "-p", "xdist.plugin", "-p", "no:cacheprovider"]
+            pytest.main([str(file), "-q", "--tb=short", *plugins, *results.suite.options], [results])
+            return
+        sys.argv, sys.path[:0] = [str(file)], [str(file.parent)]
+        results.pytest_runtest_logstart()
+        try:
+            runpy.run_path(str(file), run_name="__main__")
+        except BaseException as error:
+            if not isinstance(error, SystemExit) or error.code:
+                return results.write(file.name, "failed", traceback.format_exc())
+        results.write(file.name, "passed")
 
 
-def report(out):
-    kernels = defaultdict(Figures)
-    for file in sorted(out.glob("*.json")):
-        for found in Baseline.read(file).tests.values():
-            for name, figures in found.items():
-                kernels[file.stem.partition("-")[0], name].add(figures)
-    for (project, name), figures in kernels.items():
-        detail = [*figures.errors[:1], *figures.notes, *figures.uncosted]
-        print(
-            f"{project} {name}: {verdict(figures)}",
-            *(f"    {line}" for line in "\n".join(detail).splitlines()),
-            sep="\n",
-        )
-    for project in dict.fromkeys(project for project, _ in kernels):
-        counts = Counter(verdict(figures) for (owner, _), figures in kernels.items() if owner == project)
-        tests = Counter()
-        for log in out.glob(f"{project}-*.log"):
-            tests.update(
-                {
-                    word: int(n)
-                    for n, word in re.findall(r"(\d+) (passed|failed|error)", log.read_text()[-200:])
-                }
-            )
-        print(f"{project}: {counts.total()} kernels, {dict(counts)}; tests: {dict(tests)}")
+def run_in_fork(file: Path, suite: Suite, target: Path, seconds: float) -> None:
+    results, worker = Results(suite, target.with_suffix(".part"), seconds), backends.active().front_end.worker
+    results.file.write_text("")
+    worker.start()
+    if not (child := os.fork()):
+        try:
+            log = os.open(target.with_suffix(".log"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+            os.dup2(log, 1), os.dup2(log, 2)
+            resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+            # The parent only waits, so this fork can use its front end, and need not start one.
+            worker._owner, worker._process.poll = os.getpid(), lambda: None
+            run_file(file, results)
+            sys.stdout.flush()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    _, status, use = os.wait4(child, 0)
+    if status:
+        results.write(file.name, "failed", f"The process ended with {os.waitstatus_to_exitcode(status)}.")
+    if status or "over the limit" in results.file.read_text():
+        worker.stop()  # It may be in the middle of a request.
+    results.file.rename(target)
+    print(file.name, dict(outcomes(target)), f"{use.ru_utime + use.ru_stime:.1f} s", flush=True)
+
+
+def outcomes(target: Path) -> Counter[str]:
+    return Counter(json.loads(line)["outcome"] for line in target.read_text().splitlines())
+
+
+def main(options: argparse.Namespace) -> None:
+    suite, root, out = (
+        SUITES[options.suite],
+        options.checkout.resolve(),
+        options.out.resolve() / options.suite,
+    )
+    files = sorted(suite.files(root))
+    random.Random(0).shuffle(files)
+    targets = {
+        file: out / f"{file.stem}.jsonl" for file in files[: options.sample] if file.match(options.only)
+    }
+    due = [
+        file for file, at in targets.items() if not at.exists() or (options.again and outcomes(at)["failed"])
+    ]
+    if due:
+        out.mkdir(parents=True, exist_ok=True)
+        os.chdir(out)
+        os.environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "TILE_FWK_DEVICE_ID": "0"}
+        sys.path[:0] = [str(root / folder) for folder in suite.path]
+        pretend.install()
+        suite.prepare()
+        for name in (*SLOW_IMPORTS, *suite.imports):
+            importlib.import_module(name)
+        gc.freeze()
+    for file in due:
+        run_in_fork(file, suite, targets[file], options.seconds)
+    counts = [found for found in map(outcomes, targets.values()) if found.keys() - {"skipped"}]
+    whole = sum(not found["failed"] for found in counts)
+    print(
+        f"{len(targets)} of {len(files)} files: {len(counts)} ran a test, and {whole} of those had no failure."
+    )
+    print("Tests:", dict(sum(counts, Counter())))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("suite", choices=SUITES)
+    parser.add_argument("checkout", type=Path)
     parser.add_argument("out", type=Path)
-    for project in PROJECTS:
-        parser.add_argument(f"--{project.replace('_', '-')}", type=Path, metavar="DIR")
-    parser.add_argument(
-        "--largest", type=int, default=2**22, help="the limit on the product of a case's sizes"
-    )
-    parser.add_argument("--batch", type=int, default=6, help="how many test files one process runs")
-    parser.add_argument("--time-limit", type=float, default=60, help="seconds for one test")
-    options = parser.parse_args()
-    options.out.mkdir(exist_ok=True)
-    for project in PROJECTS:
-        if root := getattr(options, project):
-            run(project, root.absolute(), options)
-    report(options.out)
+    parser.add_argument("--sample", type=int, help="this many files, drawn at random with a fixed seed")
+    parser.add_argument("--only", default="*", metavar="PATTERN", help="only the files with such a name")
+    parser.add_argument("--again", action="store_true", help="also run the files that had a failure")
+    parser.add_argument("--seconds", type=float, default=30, help="processor time for one test")
+    main(parser.parse_args())

@@ -1,40 +1,13 @@
-"""A pytest plug-in for run.py. It takes one case of each test, and stands in for vLLM.
+"""Stands in for what two projects import and their Triton kernels do not need: vLLM, and libraries built with CANN.
 
-vllm-ascend's kernels use vLLM only to import Triton. A test that takes its reference from vLLM fails here,
-after its Ascend kernel has been checked.
+A test that takes its reference from one of them fails here.
 """
 
 import importlib
-import math
 import sys
-from collections import defaultdict
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import module_from_spec
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec
 from types import ModuleType
-
-
-def pytest_addoption(parser):
-    parser.addoption("--largest", type=int, required=True)
-
-
-def _size(item):
-    values = getattr(getattr(item, "callspec", None), "params", {}).values()
-    numbers = (
-        number for value in values for number in (value if isinstance(value, tuple | list) else [value])
-    )
-    return math.prod(max(number, 1) for number in numbers if type(number) is int)
-
-
-def pytest_collection_modifyitems(config, items):
-    """Of each test, the largest case within the limit. A file that has none keeps its smallest case."""
-    cases = defaultdict(list)
-    for item in items:
-        if not any(mark.args and mark.args[0] is True for mark in item.iter_markers("skipif")):
-            cases[item.nodeid.partition("[")[0]].append(item)
-    limit = config.option.largest
-    chosen = [min(each, key=lambda item: (max(_size(item), limit), -_size(item))) for each in cases.values()]
-    smallest = {item.path: item for item in sorted(chosen, key=_size, reverse=True)}
-    items[:] = [item for item in chosen if _size(item) <= limit or item is smallest[item.path]]
 
 
 class _AnyName(type):
@@ -88,14 +61,16 @@ def _register(op_name, op_func, **options):
     setattr(torch.ops.vllm, op_name, op_func)
 
 
-def pytest_sessionstart():
-    if not (package := PathFinder.find_spec("vllm_ascend")):
-        return
+def import_without_running(package):
+    """Its submodules can then be imported."""
+    sys.modules[package] = module_from_spec(find_spec(package))
+
+
+def stand_in_for_vllm():
     sys.meta_path.insert(0, _Vllm())
-    # These two packages start the whole server when they are imported, so their own code is left out.
-    operators = PathFinder.find_spec("vllm_ascend.ops", package.submodule_search_locations)
-    for name, spec in (("vllm_ascend", package), ("vllm_ascend.ops", operators)):
-        sys.modules[name] = module_from_spec(spec)
+    # These two packages start the whole server when they are imported.
+    import_without_running("vllm_ascend")
+    import_without_running("vllm_ascend.ops")
     built = sys.modules["vllm_ascend._build_info"] = ModuleType("vllm_ascend._build_info")
     built.__device_type__ = "A2"
     # vLLM's worker does this when it starts.
