@@ -25,23 +25,25 @@ from npulab import backends, pretend  # isort: skip
 import pytest
 from suites import SUITES, Suite
 
-from npulab.capture import kernels
+from npulab.capture.kernels import KernelCall
+from npulab.executor.observer import Observer
 
 MEMORY_BYTES = 8 << 30
 SLOW_IMPORTS = ("npulab.testing.plugin", "npulab.testing.launches", "xdist.plugin", "torch.distributed.tensor")
 """`torch.testing.assert_close` imports the last."""
 
 
-class Results:
+class Results(Observer):
     """A pytest plug-in that picks the cases, limits their time, and writes a line for each."""
+
+    reads_memory = False
 
     def __init__(self, suite: Suite, file: Path, seconds: float) -> None:
         self.suite, self.file, self.seconds, self.launches = suite, file, seconds, 0
         signal.signal(signal.SIGPROF, lambda *_: pytest.fail(f"over the limit of {seconds:g} s"))
 
-    def count(self, call: kernels.KernelCall, proceed: kernels.Proceed) -> object:
+    def ended(self, call: KernelCall) -> None:
         self.launches += 1
-        return proceed()
 
     def write(self, test: str, outcome: str, why: str = "") -> None:
         outcome = "passed with no launch" if outcome == "passed" and not self.launches else outcome
@@ -75,7 +77,7 @@ class Results:
 
 
 def run_file(file: Path, results: Results) -> None:
-    with kernels.intercept(results.count):
+    with backends.active().observe(results):
         if results.suite.cases:
             plugins = ["-p", "pytest_npulab", "-p", "xdist.plugin", "-p", "no:cacheprovider"]
             pytest.main([str(file), "-q", "--tb=short", *plugins, *results.suite.options], [results])

@@ -168,11 +168,13 @@ def test_a_number_and_indices_may_come_from_the_host():
 
 def test_a_kernel_takes_no_tensor_of_the_host():
     @triton.jit
-    def clear(pointer):
+    def clear(pointer, unused):
         tl.store(pointer, 0.0)
 
     with pytest.raises(Exception, match="pointer is a tensor on the host"):
-        clear[(1,)](torch.ones(1))
+        clear[(1,)](torch.ones(1), torch.ones(1).npu())
+    clear[(1,)](x := torch.ones(1).npu(), torch.ones(1))
+    assert x.item() == 0
 
 
 def test_a_projects_own_operator_runs_until_it_is_removed():

@@ -14,7 +14,7 @@ import torch
 from npulab import chips
 from npulab.backends.base import Backend, HostEvent
 from npulab.errors import KernelError
-from npulab.executor.ttir.launcher import execute
+from npulab.executor.ttir.launcher import execute, module_of
 from npulab.language import join, tr
 from npulab.launch import Launch, own_stage
 from npulab.npuir.compiler import compile_launch
@@ -68,16 +68,11 @@ class CpuBackend(Backend):
                 execute(launch, [observer for observer in self.observers if observer.reads_memory])
 
     def _require_reachable(self, launch: Launch) -> None:
-        for name, value in launch.arguments.items():
-            if (
-                self.device.type == "npu"
-                and isinstance(value, torch.Tensor)
-                and value.is_cpu
-                and value.numel()
-            ):
-                problem = tr(
-                    "{name} is a tensor on the host, which an NPU cannot reach. Move it with .npu()."
-                )
+        """Triton-Ascend 3.2.0 does not look at a pointer, so only one that the kernel uses does harm."""
+        for place, (name, value) in enumerate(launch.arguments.items() if self.device.type == "npu" else ()):
+            is_on_host = isinstance(value, torch.Tensor) and value.is_cpu and value.numel()
+            if is_on_host and module_of(launch).kernel.regions[0][0].arguments[place].users:
+                problem = tr("{name} is a tensor on the host, which an NPU cannot reach. Move it with .npu().")
                 raise KernelError("compile", join("\n", [problem.format(name=name), quote_caller()]))
 
     def _time_configuration(self, call: Callable[[], None], quantiles: Sequence[float]) -> list[float]:
