@@ -6,6 +6,7 @@ It imports once, and forks for each test file. OUT/SUITE gets a log and a result
 a result does not run again. The projects' own dependencies, such as einops and scipy, must be installed.
 """
 
+# ruff: noqa: E402
 import argparse
 import gc
 import importlib
@@ -22,7 +23,10 @@ from pathlib import Path
 
 from npulab import backends, pretend  # isort: skip
 
+pretend.install()  # Before torch is imported, so that it can choose the back end.
+
 import pytest
+import torch
 from suites import SUITES, Suite
 
 from npulab.capture.kernels import KernelCall
@@ -58,8 +62,6 @@ class Results(Observer):
         items[:] = self.suite.cases([item for item in items if not is_skipped(item)])
 
     def pytest_runtest_logstart(self) -> None:
-        import torch
-
         torch.manual_seed(0)
         self.launches = 0
         signal.setitimer(signal.ITIMER_PROF, self.seconds, 1)
@@ -68,6 +70,7 @@ class Results(Observer):
         signal.setitimer(signal.ITIMER_PROF, 0)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self.launches += len(getattr(report, "npulab", ()))  # The plug-in hides its launches from other observers.
         if report.when == "call" or not report.passed:
             self.write(report.nodeid, report.outcome, report.longreprtext)
 
@@ -140,7 +143,6 @@ def main(options: argparse.Namespace) -> None:
         os.chdir(out)
         os.environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "TILE_FWK_DEVICE_ID": "0"}
         sys.path[:0] = [str(root / folder) for folder in suite.path]
-        pretend.install()
         suite.prepare()
         for name in (*SLOW_IMPORTS, *suite.imports):
             importlib.import_module(name)
