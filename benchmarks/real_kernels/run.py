@@ -33,7 +33,12 @@ from npulab.capture.kernels import KernelCall
 from npulab.executor.observer import Observer
 
 MEMORY_BYTES = 8 << 30
-SLOW_IMPORTS = ("npulab.testing.plugin", "npulab.testing.launches", "xdist.plugin", "torch.distributed.tensor")
+SLOW_IMPORTS = (
+    "npulab.testing.plugin",
+    "npulab.testing.launches",
+    "xdist.plugin",
+    "torch.distributed.tensor",
+)
 """`torch.testing.assert_close` imports the last."""
 
 
@@ -70,7 +75,9 @@ class Results(Observer):
         signal.setitimer(signal.ITIMER_PROF, 0)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self.launches += len(getattr(report, "npulab", ()))  # The plug-in hides its launches from other observers.
+        self.launches += len(
+            getattr(report, "npulab", ())
+        )  # The plug-in hides its launches from other observers.
         if report.when == "call" or not report.passed:
             self.write(report.nodeid, report.outcome, report.longreprtext)
 

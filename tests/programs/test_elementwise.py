@@ -4,6 +4,7 @@ import torch
 import torch_npu
 import triton
 import triton.language as tl
+from triton.language.extra.cann import libdevice
 from triton.runtime import driver
 
 DTYPES = ["float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "bool"]
@@ -75,3 +76,17 @@ def test_libentry_with_autotune():
         out = torch.empty_like(x)
         double[lambda meta: (triton.cdiv(100, meta["BLOCK"]),)](x, out, 100)
         op_helpers.assert_matches(out, 2 * x)
+
+
+def test_functions_of_a_later_libdevice_under_a_librarys_own_tuner():
+    @triton.jit
+    def parts(x, whole, rest):
+        i = tl.arange(0, 4)
+        tl.store(whole + i, libdevice.trunc(tl.load(x + i)))
+        tl.store(rest + i, libdevice.fmod(tl.load(x + i), 2.0))
+
+    x = torch.tensor([-3.5, -0.25, 2.75, 5.0]).npu()
+    whole, rest = torch.empty_like(x), torch.empty_like(x)
+    benchmark = triton.runtime.driver.active.get_benchmarker()
+    assert benchmark(lambda: parts[(1,)](x, whole, rest), warmup=1, rep=1, quantiles=[0.5])[0] > 0
+    assert (whole.tolist(), rest.tolist()) == ([-3, 0, 2, 5], [-1.5, -0.25, 0.75, 1])

@@ -72,10 +72,14 @@ class CpuBackend(Backend):
         for place, (name, value) in enumerate(launch.arguments.items() if self.device.type == "npu" else ()):
             is_on_host = isinstance(value, torch.Tensor) and value.is_cpu and value.numel()
             if is_on_host and module_of(launch).kernel.regions[0][0].arguments[place].users:
-                problem = tr("{name} is a tensor on the host, which an NPU cannot reach. Move it with .npu().")
+                problem = tr(
+                    "{name} is a tensor on the host, which an NPU cannot reach. Move it with .npu()."
+                )
                 raise KernelError("compile", join("\n", [problem.format(name=name), quote_caller()]))
 
-    def _time_configuration(self, call: Callable[[], None], quantiles: Sequence[float]) -> list[float]:
+    def _time_configuration(
+        self, call: Callable[[], None], quantiles: Sequence[float], **repeats: Any
+    ) -> list[float]:
         """The autotuner's clock: simulated milliseconds. As on an NPU, what does not compile never wins."""
         outer = _trial_us.set(times := [0.0])
         try:

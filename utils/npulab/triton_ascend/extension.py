@@ -14,6 +14,9 @@ _FROM_LANGUAGE = """cast compile_hint extract_slice flip get_element insert_slic
     sync_block_all sync_block_set sync_block_wait"""
 _FROM_LIBDEVICE = "atan2 gather_out_to_ub index_put index_select_simd"
 _FROM_MATH = "finitef isfinited"
+_MATH_IN_LIBDEVICE = (
+    "abs ceil cos div_rn erf exp exp2 fdiv floor fma log log2 rint rsqrt sin sqrt sqrt_rn umulhi"
+)
 _LATER_OPTIONS = ("enable_ubuf_saving",)
 
 
@@ -31,7 +34,10 @@ def install() -> None:
     )
     moved = {name: getattr(module, name) for module, names in sources for name in names.split()}
     functions = {name: value for name, value in vars(libdevice).items() if not name.startswith("_")}
-    functions |= {name: getattr(tl.math, name) for name in (*_FROM_MATH.split(), "rint")}
+    functions |= {name: getattr(tl.math, name) for name in (*_FROM_MATH.split(), *_MATH_IN_LIBDEVICE.split())}
+    functions |= {"fast_dividef": tl.math.fdiv, "fast_expf": tl.math.exp}
+    for each in (fmod, trunc):
+        vars(each)["__triton_builtin__"], functions[each.__name__] = True, each
     _module("triton.language.extra.cann")
     _module("triton.language.extra.cann.extension", **moved, is_compile_on_910_95=False)
     _module("triton.language.extra.cann.libdevice", **functions)
@@ -51,6 +57,18 @@ def constexpr_function(function: Any) -> Any:
     """3.2.0 refuses a kernel that calls it, and `later_syntax` then gives it the values of its arguments."""
     function.__triton_builtin__ = True
     return function
+
+
+def fmod(a: Any, b: Any, _builder: Any = None) -> Any:
+    """3.2.0 has this name and the next, and refuses both."""
+    return a.__mod__(b, _builder=_builder)
+
+
+def trunc(x: Any, _builder: Any = None) -> Any:
+    import triton.language as tl
+
+    up, down = tl.math.ceil(x, _builder=_builder), tl.math.floor(x, _builder=_builder)
+    return tl.where(x.__lt__(0, _builder=_builder), up, down, _builder=_builder)
 
 
 def _add_launch_options() -> None:
