@@ -86,6 +86,13 @@ def test_a_mistake_is_caught_before_the_device_runs(settings, kind, says):
     assert says in str(caught.value)
 
 
+def test_a_wrong_value_is_followed_back_in_a_rehearsal():
+    with pytest.raises(
+        lab.KernelError, match=r"(?s)Program 0 of kernel stored out_ptr\[0\].*in lifted.*stores 1$"
+    ):
+        lab.check(fn, torch.clone, X)
+
+
 def test_tensors_too_big_to_rehearse_are_said_to_be(monkeypatch):
     monkeypatch.setattr(device, "MAX_REHEARSED_BYTES", 0)
     detail = lab.check(fn, reference, X).detail

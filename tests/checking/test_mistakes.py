@@ -540,6 +540,17 @@ def test_a_fault_in_a_helper_names_the_helper():
         lab.check(define(helper + SLIP.replace("BODY", "x = after(x_ptr + i)"))["fn"], torch.clone, FLOATS)
 
 
+def test_an_address_from_a_tile_of_one_element_gets_its_line():
+    gather = (
+        "ids = tl.load(x_ptr + tl.arange(0, SIZE))\n"
+        "    x = tl.sum(tl.load(x_ptr + tl.maximum(ids, 0)[:, None] * 16 + i[None, :]), 0)"
+    )
+    one, two = (define(SLIP.replace("BODY", gather.replace("SIZE", size)))["fn"] for size in "12")
+    with pytest.raises(lab.KernelError, match=r"(?s)line 7: x = tl.sum.*a tile of one element"):
+        lab.check(one, torch.clone, INTEGERS)
+    assert lab.check(two, lambda x: 2 * x, INTEGERS).status == "passed"
+
+
 def test_a_profile_refuses_a_huge_grid():
     with pytest.raises(lab.KernelError, match="at most 65,535"):
         lab.profile(define(SLIP.replace("BODY", "pass").replace("(1,)", "(10**9,)"))["fn"], FLOATS)

@@ -73,12 +73,20 @@ class _Writes(Observer):
     """Each launch, with its tensors and its writes."""
 
     def __init__(self) -> None:
-        self.launches: list[tuple[Launch, Memory, list[Access]]] = []
+        self.launches: list[tuple[Launch, list[Buffer], list[Access]]] = []
 
     def start(self, launch: Launch, memory: Memory) -> None:
         self._writes: list[Access] = []
+
+    def finish(self, launch: Launch, memory: Memory) -> None:
+        # A rehearsal has a copy of every tensor, such as a model's weights, and only those that it wrote must stay.
+        written = {each.buffer for each in self._writes}
+        buffers = [
+            each if each in written else replace(each, bytes=np.broadcast_to(np.uint8(0), len(each.bytes)))
+            for each in memory.buffers
+        ]
         if not launch.tuning:
-            self.launches.append((launch, memory, self._writes))
+            self.launches.append((launch, buffers, self._writes))
 
     def access(self, access: Access) -> None:
         if access.kind != "load":
@@ -92,8 +100,8 @@ class _Writes(Observer):
     def last_at(self, storage: int, address: int) -> tuple[int, Origin] | None:
         """The last launch that wrote there, or else the last that could have, after its number."""
         found, best = None, (False, False)
-        for number, (launch, memory, writes) in enumerate(self.launches):
-            for buffer in (each for each in memory.buffers if each.storage == storage):
+        for number, (launch, buffers, writes) in enumerate(self.launches):
+            for buffer in (each for each in buffers if each.storage == storage):
                 if 0 <= (offset := (address - buffer.address) // buffer.itemsize) < buffer.extent:
                     own = [each for each in writes if each.buffer is buffer]
                     near = (each for each in own if _reaches(each, offset))
@@ -234,7 +242,7 @@ def _lines(found: Slice) -> Iterator[str]:
 
 def _note(found: Slice, events: list[Event]) -> str:
     """What one line loaded and what it gave, in all iterations of the loops around it."""
-    last, notes = events[-1], []
+    last, notes = events[-1], list[str]()
     for op in dict.fromkeys(each.op for each in events if each.site and each is not found.events[-1]):
         notes += _loaded(found, [each for each in events if each.op is op])
     if last is found.events[-1]:

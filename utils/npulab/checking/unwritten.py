@@ -29,7 +29,7 @@ class _Masks(Observer):
         self.lanes += [each for each in access() if each.kind == "store"]
 
     def hiding(self, found: Origin) -> Iterator[str]:
-        near = [each for each in self.lanes if each.buffer is found.buffer]
+        near = [each for each in self.lanes if each.buffer.address == found.buffer.address]
         for op in dict.fromkeys(each.op for each in near):
             if np.isin(found.offsets, np.concatenate([x.offsets for x in near if x.op is op])).all():
                 yield tr(

@@ -152,7 +152,7 @@ def _lanes_used(event: Event, code: _Recording) -> list[Any]:
     """For each operand, the lanes that went into the event's own. Where we have no rule, all of them."""
     op, lanes = event.op, event.lanes
     used = [_unbroadcast(lanes, each.type.shape) for each in op.operands]
-    axis = op.attributes.get("axis", op.attributes.get("dim"))
+    axis: Any = op.attributes.get("axis", op.attributes.get("dim"))
     if op.name == "tt.load" and len(used) == 3:
         used[0], used[2] = lanes & event.active, lanes & ~event.active
     elif op.name == "arith.select":
