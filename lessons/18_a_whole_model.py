@@ -5,8 +5,8 @@
 # token, and each one reads the results of earlier ones. Do our kernels still give the right answer there? And
 # which of them should we make faster first?
 #
-# In this last lesson we run **SmolLM2-135M**, a language model with 135 million weights and the same structure
-# as Llama. Five of our kernels generate its text, and we compare the result with Hugging Face's `transformers`
+# In this lesson we run **SmolLM2-135M**, a language model with 135 million weights and the same structure as Llama.
+# Five of our kernels continue any text that you give it, and we compare the result with Hugging Face's `transformers`
 # library. Then we find where the time of one decoding step goes, and reduce it by fusion. You need lessons
 # [11](11_softmax_and_norm.ipynb) to [13](13_attention.ipynb), RoPE from [lesson 15](15_gathers_and_rope.ipynb),
 # and the KV cache from [lesson 16](16_decoding.ipynb).
@@ -36,7 +36,40 @@ lab.draw("whole_model")
 # Each half of a layer adds its result to its input `x`. This is called a **residual connection**. The coloured
 # boxes use only five different kernels. We leave the small remaining steps to torch: the look-up in the table, the
 # additions, the copies into the cache, and the choice of the largest logit.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): the model's first step
 #
+# Write the look-up as a kernel. `table` has rows of `width` numbers. Load `row`: the row whose number is this token's
+# id, which is in `ids`.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def embed_kernel(table_ptr, ids_ptr, out_ptr, tokens, width, BLOCK: tl.constexpr):
+    col = tl.arange(0, BLOCK)
+    for token in range(tl.program_id(0), tokens, tl.num_programs(0)):
+        # BEGIN SOLUTION
+        row = tl.load(table_ptr + tl.load(ids_ptr + token) * width + col, mask=col < width)
+        # END SOLUTION
+        tl.store(out_ptr + token * width + col, row, mask=col < width)
+
+
+def embed(table, ids):
+    out = table.new_empty((len(ids), table.shape[1]))
+    embed_kernel[(lab.vector_cores,)](table, ids, out, *out.shape, BLOCK=1024)
+    return out
+
+
+lab.exercise("18-embed", embed)
+
+# %% [markdown] tags=["hint"]
+# Use two loads. The first gives one number, the id. The second starts at that row of the table, and needs a mask.
+
+# %% [markdown] tags=["solution"]
+# Only the row's start depends on data, so the row is still one transfer.
+
+# %% [markdown]
 # The first run of the next cell downloads 271 MB from Hugging Face, and later runs use the saved files. To use
 # a mirror, set `HF_ENDPOINT` to its address. The exercises do not need the download.
 
@@ -142,8 +175,9 @@ def swiglu(gate, up):
 
 
 # %% [markdown]
-# `linear` computes `x @ weight.T`, as in exercise 2 of lesson 12. We have very few tokens, so a tile has only 16
-# rows, which is the size of the cube unit's blocks. Two helpers load and store a tile of any matrix.
+# `linear` computes `x @ weight.T`, with the loop of lesson 12. A decoding step has one token, so its tiles have only 16
+# rows, which is the size of the cube unit's blocks. A long prompt gets higher tiles, so that it loads the weights
+# fewer times. Two helpers load and store a tile of any matrix.
 
 
 # %% tags=["setup"]
@@ -175,8 +209,9 @@ def linear_kernel(
         store_tile(out_ptr, M, N, row, col, total)
 
 
-def linear(x, weight, tile=(16, 128, 256)):
+def linear(x, weight):
     (M, K), N = x.shape, len(weight)
+    tile = (16, 128, 256) if M <= 16 else (64, 128, 128)
     out = x.new_empty((M, N))
     grid = (min(lab.cube_cores, triton.cdiv(M, tile[0]) * triton.cdiv(N, tile[1])),)
     linear_kernel[grid](x, weight, out, M, N, K, *tile)
@@ -184,9 +219,14 @@ def linear(x, weight, tile=(16, 128, 256)):
 
 
 # %% [markdown]
-# RoPE rotates pairs of numbers in each head, by angles that depend on the token's position. In this model,
-# number `i` of a head forms a pair with number `i + 32`. `cos` and `sin` have one row for each token of `x`. The
-# helper `rotate` handles all the heads of one token.
+# RoPE rotates pairs of numbers in each head, by angles that depend on the token's position. In this model, `a` is the
+# first half of a head, and `b` is the second half. Each pair has its own angle $\theta$:
+#
+# $$
+# a' = a \cdot \cos\theta - b \cdot \sin\theta \qquad b' = b \cdot \cos\theta + a \cdot \sin\theta
+# $$
+#
+# `cos` and `sin` have one row for each token of `x`. The helper `rotate` handles all the heads of one token.
 
 
 # %% tags=["kernel"]
@@ -222,8 +262,42 @@ def rope(x, cos, sin):
 # %% [markdown]
 # Attention is the flash attention of lesson 13, with two changes. Query head `head` reads key head
 # `head // group`, where `group` is 3 in this model. And there can be more keys than queries: `k` and `v` hold
-# the whole text so far (`seen` rows), and `q` holds only its newest tokens (`tokens` rows). So the first query
-# has the position `seen - tokens`. With that, one kernel handles both the prompt and each later token.
+# the whole text so far (`seen` rows), and `q` holds only its newest tokens (`tokens` rows). So one kernel handles
+# both the prompt and each later token.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): which keys may a query see?
+#
+# `scores` has a row for each of the newest `tokens` tokens, and a column for each of the `seen` tokens of the whole
+# text. A query sees its own token and all earlier ones. Compute `visible` from `query` and `key`, which are the row
+# and the column.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def hide_kernel(scores_ptr, out_ptr, tokens, seen, ROWS: tl.constexpr, COLS: tl.constexpr):
+    query = tl.arange(0, ROWS).to(tl.float32)[:, None]
+    key = tl.arange(0, COLS).to(tl.float32)[None, :]
+    # BEGIN SOLUTION
+    visible = key <= seen - tokens + query
+    # END SOLUTION
+    scores = load_tile(scores_ptr, tokens, seen, 0, 0, ROWS, COLS)
+    store_tile(out_ptr, tokens, seen, 0, 0, tl.where(visible, scores, float("-inf")))
+
+
+def hide_later(scores):
+    out = torch.empty_like(scores)
+    hide_kernel[(1,)](scores, out, *scores.shape, ROWS=16, COLS=64)
+    return out
+
+
+lab.exercise("18-visible", hide_later)
+
+# %% [markdown] tags=["hint"]
+# The last query is the last token of the text, so it sees every key. At which position is the first query?
+
+# %% [markdown] tags=["solution"]
+# The first query has the position `seen - tokens`. Without that shift, a decoding step would see only the first key.
 
 
 # %% tags=["kernel"]
@@ -243,8 +317,8 @@ def attention_kernel(
         for start in range(0, seen, TILE_K):
             k = load_tile(k_ptr, seen, heads // group * DIM, start, head // group * DIM, TILE_K, DIM)
             v = load_tile(v_ptr, seen, heads // group * DIM, start, head // group * DIM, TILE_K, DIM)
-            keys = (start + tl.arange(0, TILE_K)).to(tl.float32)
             scores = tl.dot(q, tl.trans(k)) * scale
+            keys = (start + tl.arange(0, TILE_K)).to(tl.float32)
             scores = tl.where(keys[None, :] <= queries[:, None], scores, float("-inf"))
             new_peak = tl.maximum(peak, tl.max(scores, axis=1))
             shrink, weights = tl.exp(peak - new_peak), tl.exp(scores - new_peak[:, None])
@@ -265,10 +339,10 @@ def attention(q, k, v, tile=(16, 64)):
 
 # %% [markdown]
 # A check is much slower than a launch. So we check each kernel once, with the model's own sizes, and later
-# generate without checks. Here are the references, and the tables of RoPE for texts of up to 64 tokens.
+# generate without checks. Here are the references, and the tables of RoPE for the longest text that the model allows.
 
 # %%
-MAX_TOKENS = 64
+MAX_TOKENS = config.max_position_embeddings
 frequencies = config.rope_theta ** (-torch.arange(0, HEAD_DIM, 2) / HEAD_DIM)
 angles = torch.arange(MAX_TOKENS)[:, None] * frequencies
 COS, SIN = angles.cos().to(lab.device), angles.sin().to(lab.device)
@@ -323,15 +397,14 @@ def layer(x, w, keys, values, cos, sin):
     return x + linear(swiglu(linear(h, w.gate), linear(h, w.up)), w.down)
 
 
-def new_cache():
-    shape = (config.num_hidden_layers, 2, MAX_TOKENS, config.num_key_value_heads * HEAD_DIM)
+def new_cache(tokens):
+    shape = (config.num_hidden_layers, 2, tokens, config.num_key_value_heads * HEAD_DIM)
     return torch.zeros(shape, dtype=torch.float16, device=lab.device)
 
 
 def step(model, cache, ids, start, layer=layer):
     """The logits of the next token. The cache holds `start` tokens, and `ids` are the tokens after them."""
     end = start + len(ids)
-    assert end <= MAX_TOKENS, "the text is longer than the cache"
     x = model.table[ids]
     for w, (keys, values) in zip(model.layers, cache, strict=True):
         x = layer(x, w, keys[:end], values[:end], COS[start:end], SIN[start:end])
@@ -340,32 +413,58 @@ def step(model, cache, ids, start, layer=layer):
 
 # %% [markdown]
 # The first step takes the whole prompt, and is called the **prefill**. Each later step takes only the newest token,
-# and is a **decoding step**. We always choose the token with the largest logit. This is **greedy decoding**, and
-# it uses no random numbers, so we can compare the result exactly.
+# and is a **decoding step**. We always choose the token with the largest logit, which is **greedy decoding**.
 #
-# On `cpu` each token takes several seconds, because the `cpu` back end checks the address of every weight that
-# a kernel loads. So we ask for only two tokens here, and for a third at the end of the lesson.
+# `generate` adds `count` tokens to a text, and prints each one as it comes. A Chinese character can need several
+# tokens, so an incomplete character waits for the next token.
 
 
 # %%
-def generate(model, cache, prompt, count):
-    ids, logits, start = list(prompt), [], 0
+def new_text(prompt):
+    ids = tokenizer.encode(prompt).ids or [config.bos_token_id]  # an empty prompt starts a new document
+    return SimpleNamespace(ids=ids, logits=[], cache=new_cache(0), cached=0)
+
+
+def readable(text):
+    return tokenizer.decode(text.ids, skip_special_tokens=False).rstrip("\N{REPLACEMENT CHARACTER}")
+
+
+def generate(model, text, count, layer=layer):
+    if len(text.ids) + count > MAX_TOKENS:
+        raise ValueError(f"The model takes {MAX_TOKENS} tokens, and you ask for {len(text.ids) + count}.")
+    room = len(text.ids) - text.cached + max(count, 0)
+    text.cache = torch.cat([text.cache[:, :, : text.cached], new_cache(room)], dim=2)
+    print(shown := readable(text), end="", flush=True)
     for _ in range(count):
-        logits.append(step(model, cache, torch.tensor(ids[start:], device=lab.device), start))
-        start = len(ids)
-        ids.append(logits[-1].argmax().item())
-    return ids, torch.stack(logits).float().cpu()
+        newest = torch.tensor(text.ids[text.cached :], device=lab.device)
+        logits = step(model, text.cache, newest, text.cached, layer).float().cpu()
+        text.cached = len(text.ids)
+        text.ids.append(logits.argmax().item())
+        text.logits.append(logits)
+        print(readable(text).removeprefix(shown), end="", flush=True)
+        shown = readable(text)
+    print()
 
-
-prompt, cache = tokenizer.encode("Water is made of hydrogen").ids, new_cache()
-ids, logits = generate(model, cache, prompt, count=2)
-tokenizer.decode(ids)
 
 # %% [markdown]
-# Our kernels chose the last two words. But a model with a small mistake can also write sensible text. So we run
-# the same weights in `transformers`, in fp32 on the host. The cell raises an error if any token differs. It
-# compares all the logits too, since a mistake can change them without changing which one is the largest. The
-# reference generates one more token, which we will need later.
+# **Predict:** how will the model continue this text? Then try your own prompt, of any length and in any language, and
+# any `count`. On `cpu` each token takes a few seconds, because that back end checks the address of every weight that a
+# kernel loads. A long prompt takes longer before its first token. The model learned mostly from English.
+
+# %%
+text = new_text("Water is made of hydrogen")
+generate(model, text, count=2)
+
+# %% [markdown]
+# ## Is it right?
+#
+# A model with a small mistake can also write sensible text. So we give our text to `transformers`, with the same
+# weights in fp32 on the host, and compare the logits of each step. They cannot be equal, because we round to fp16
+# after every kernel. How far apart may they be? That depends on the text, so no fixed tolerance suits every prompt.
+#
+# So we measure what rounding does to this text. The model is published in bfloat16, so we run `transformers` in that
+# dtype too, and take its largest error in each step as our bound. fp16 has three more bits, so our errors should be
+# about eight times smaller. The cell raises an error if a step exceeds its bound.
 
 # %%
 import warnings
@@ -375,29 +474,34 @@ import transformers
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
-reference = transformers.LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32)
-expected = reference.generate(
-    torch.tensor([prompt]),
-    max_new_tokens=len(logits) + 1,
-    do_sample=False,
-    return_dict_in_generate=True,
-    output_logits=True,
-)
+exact = transformers.LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32)
+rounded = transformers.LlamaForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
 
-assert ids == expected.sequences[0, :-1].tolist(), "transformers chose other tokens"
-torch.testing.assert_close(logits, torch.cat(expected.logits[:-1]), rtol=0, atol=0.15)
-tokenizer.decode(expected.sequences[0].tolist())
+
+@torch.no_grad()
+def compare(text):
+    steps = len(text.logits)
+    if not steps:
+        return "There is no new token to compare."
+    ids = torch.tensor([text.ids[:-1]])
+    right, close = (each(ids, logits_to_keep=steps).logits[0].float() for each in (exact, rounded))
+    errors, bounds = ((each - right).abs().amax(dim=1) for each in (torch.stack(text.logits), close))
+    assert (errors <= bounds).all(), f"The steps have the errors {errors}, and the bounds are {bounds}."
+    return "Every logit is within the bound."
+
+
+compare(text)
 
 # %% [markdown]
-# The tokens are the same. The logits are close but not equal, because we round to fp16 after every kernel. So
-# if you try a longer text, our model and the reference may choose differently where the two largest logits are
-# almost equal. After that the texts differ, and neither is wrong.
+# We do not require the same tokens. Where the two largest logits are almost equal, rounding decides between them.
+# After that, two texts would differ, and neither would be wrong. That is why the reference reads our text, and does not
+# generate its own.
 #
 # ## Right kernels, wrong model
 #
-# When the tokens differ for another reason, compare intermediate results, and find the first one that is wrong.
-# The KV cache is a good place to start, because both versions keep it for every layer. `wrong_keys` below
-# computes the first layer's keys for our prompt, which it splits into pieces of the given lengths.
+# When the comparison fails, compare intermediate results, and find the first one that is wrong. The KV cache is a
+# good place to start, because both versions keep it for every layer. `wrong_keys` below computes the first layer's
+# keys for five tokens, which it splits into pieces of the given lengths.
 #
 # It has a common mistake. It always takes the first rows of `COS` and `SIN`, where `step` takes rows `start:end`.
 #
@@ -411,12 +515,15 @@ def wrong_keys(x, norm, weight, lengths):
     return torch.cat([rope(piece, COS[: len(piece)], SIN[: len(piece)]) for piece in keys.split(lengths)])
 
 
+five = torch.tensor(tokenizer.encode("Water is made of hydrogen").ids)
+right_keys = exact(five[None]).past_key_values.layers[0].keys[0].detach()  # (heads, tokens, 64)
+
+
 def reference_keys(x, norm, weight):
-    keys = expected.past_key_values.layers[0].keys[0, :, : len(x)]  # (heads, tokens, 64)
-    return keys.transpose(0, 1).flatten(1).to(lab.device, torch.float16)
+    return right_keys.transpose(0, 1).flatten(1).to(lab.device, torch.float16)
 
 
-inputs = model.table[torch.tensor(prompt[:5], device=lab.device)], w.norm1, w.k
+inputs = model.table[five.to(lab.device)], w.norm1, w.k
 lab.check(partial(wrong_keys, lengths=[5]), reference_keys, *inputs, atol=0.02)
 lab.check(partial(wrong_keys, lengths=[4, 1]), reference_keys, *inputs, atol=0.02, expect="mismatch")
 
@@ -428,20 +535,28 @@ lab.check(partial(wrong_keys, lengths=[4, 1]), reference_keys, *inputs, atol=0.0
 #
 # ## Where does a step spend its time?
 #
-# `lab.simulate` accepts any function, so we give it a whole decoding step. We take the next step of our text.
+# **Predict:** a decoding step reads each weight once, which is 269 MB. Will its time be close to the time of that
+# read? `lab.simulate` accepts any function, so we give it a whole step, for the seventh token of a text.
 
 # %%
-token, position = torch.tensor(ids[-1:], device=lab.device), len(ids) - 1
-plain = lab.simulate(step, model, cache, token, position)
+one_step = new_cache(7), five[:1].to(lab.device), 6
+plain = lab.simulate(step, model, *one_step)
 plain
+
+# %% tags=["figures"]
+by_kernel = plain.table.groupby("name")["duration_us"]
+quoted("269 MB", sum(each.numel() for each in saved.values()) * 2 / 1e6)
+quoted("One token needs 513 launches", len(plain.table), within=0)
+quoted("the 211 launches of", by_kernel.count()["linear_kernel"], within=0)
+quoted("have the largest share of the time", by_kernel.sum().idxmax() == "linear_kernel")
+quoted("many times its roofline bound", plain.duration_us > 4 * plain.roofline_us)
 
 # %% [markdown]
 # The top panel adds up the simulated time of each kernel. One token needs 513 launches, and the 211 launches of
-# `linear_kernel` take more than half of the time. The panels below it show two single launches: the
-# last product, which makes the logits and is large enough to use every cube core, and one attention.
+# `linear_kernel` have the largest share of the time. The panels below it show single launches. The last product, which
+# makes the logits, is large enough to use every cube core.
 #
-# A decoding step uses each weight once, so we expect it to be memory-bound. But compare the two times in the
-# title: the step takes about ten times its roofline bound. Most launches are too small. For example, the product
+# Compare the two times in the title: the step takes many times its roofline bound. Most launches are too small. For example, the product
 # for `k` has 192 outputs, which is two tiles, so only two cube cores work. And every launch has a fixed cost to
 # start, however little it does.
 #
@@ -523,10 +638,14 @@ lab.profile(
     {"7 launches": separate_qkv, "2 launches": fused_qkv}, x[:1], *first_layers, *past, COS[6:7], SIN[6:7]
 )
 
+# %% tags=["figures"]
+before, after = _.simulated["duration_us"]
+quoted("falls to less than half", after < before / 2)
+
 # %% [markdown]
 # The simulated time of this part falls to less than half. The bytes are almost the same, so the gain comes from
-# fewer launches and more cores at work. Here is the layer with the stacked weights and the new kernel. We use
-# it to generate the third token.
+# fewer launches and more cores at work. Here is the layer with the stacked weights and the new kernel. It continues
+# your text from the same cache.
 
 
 # %%
@@ -538,29 +657,33 @@ def fused_layer(x, w, keys, values, cos, sin):
     return x + linear(swiglu(gate, up), w.down)
 
 
-fused_step = partial(step, layer=fused_layer)
-fused_logits = fused_step(stacked, cache, token, position).float().cpu()
-longer = [*ids, fused_logits.argmax().item()]
-
-assert longer == expected.sequences[0].tolist(), "transformers chose another token"
-torch.testing.assert_close(fused_logits, expected.logits[-1][0], rtol=0, atol=0.15)
-tokenizer.decode(longer)
+generate(stacked, text, count=1, layer=fused_layer)
+compare(text)
 
 # %% [markdown]
-# The fused model ends the sentence, as the reference does. Now we simulate the same step with it.
+# **Predict:** each of the 30 layers now has six launches fewer. Does the whole step also become twice as fast?
 
 # %%
-fused = lab.simulate(fused_step, stacked, cache, token, position)
+fused = lab.simulate(partial(step, layer=fused_layer), stacked, *one_step)
 lab.draw("step_by_kernel", {"before": plain, "fused": fused})
+
+# %% tags=["figures"]
+before, after = (each.table.groupby("name")["duration_us"].sum()["linear_kernel"] for each in (plain, fused))
+quoted("most of the saved time comes from", before - after > (plain.duration_us - fused.duration_us) / 2)
+quoted("333 launches in place of 513", len(fused.table), len(plain.table), within=0)
+quoted("falls by less than a third", 2 / 3 < fused.duration_us / plain.duration_us < 1)
+quoted(
+    "are still the largest part", fused.table.groupby("name")["duration_us"].sum().idxmax() == "linear_kernel"
+)
 
 # %% [markdown]
 # The step now needs 333 launches in place of 513, and most of the saved time comes from `linear_kernel`. We changed
-# only a part of the layer, so the whole step gains much less than that part did. Its simulated time falls by about
-# a fifth. A difference of that size is within the timing model's error, so measure it if you have a device. The
+# only a part of the layer, so the whole step gains much less than that part did. Its simulated time falls by less
+# than a third. A difference of that size is within the timing model's error, so measure it if you have a device. The
 # number of launches is exact, and each launch that we remove also saves time in Python.
 #
 # The products are still the largest part. The next things to try are narrower tiles, so that `o` and `down` use
-# more cores, and the fused addition and norm from exercise 2 of lesson 11. A server also decodes many texts in
+# more cores, and the fused addition and norm from lesson 11's exercises. A server also decodes many texts in
 # one batch. Our tiles have 16 rows and a decoding step uses one, so the products for 16 texts would load no
 # more weights than those for one text.
 #
@@ -570,7 +693,7 @@ lab.draw("step_by_kernel", {"before": plain, "fused": fused})
 # `store_tile`. All tensors are contiguous and fp16, unless the task says otherwise.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): SwiGLU on a stacked result
+# ### Exercise 3 (easy): SwiGLU on a stacked result
 #
 # With more than one token, the two halves from `chunk` are not contiguous, so `swiglu` first copies both of them.
 # Remove those two copies. `gate_up` has the shape (tokens, 2 × width). In each row, the first `width` numbers are
@@ -613,7 +736,7 @@ lab.exercise("18-stacked-swiglu", stacked_swiglu)
 # find a wrong stride.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): choose the next token
+# ### Exercise 4 (medium): choose the next token
 #
 # `logits` has one row for each text in a batch, and one column for each token of the vocabulary. Return the column
 # of the largest logit in each row, as int32. If several are equal, return the first, as `torch.argmax` does. All
@@ -661,7 +784,7 @@ lab.exercise("18-greedy", greedy)
 # text.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): fuse the norm into the product
+# ### Exercise 5 (hard): fuse the norm into the product
 #
 # In our model, a product follows every RMSNorm. Compute both in one launch: `linear(rms_norm(x, norm), weight)`.
 # `x` is (M, K), `norm` is (K,), and `weight` is (N, K). Values of `x` may be as large as 20,000, and `norm` lies
@@ -726,13 +849,11 @@ lab.exercise("18-norm-linear", norm_linear)
 # %% [markdown]
 # ## Recap
 #
-# Five kernels are enough to run a language model. Check each kernel alone, and then compare the model's tokens
-# and logits with a reference, for the prefill and for decoding. If they differ, find the first wrong layer.
+# Five kernels are enough to run a language model. Check each kernel alone, and then compare the model's logits
+# with a reference, for the prefill and for decoding. If they differ, find the first wrong layer.
 # Profile a whole step before you tune anything. In a small model, most launches are too short to use the chip
 # well, so fewer and larger launches save time. At best, a decoding step takes as long as reading the weights
 # once.
 #
-# This is the end of the course. To continue, choose an operator from a model that you use, and follow the same
-# steps: write the reference, write the kernel, check it, and profile it. The
-# [Triton-Ascend repository](https://github.com/triton-lang/triton-ascend) has more examples, and the
+# **Next:** [21 · Gradients](21_gradients.ipynb). The
 # [model's page](https://huggingface.co/HuggingFaceTB/SmolLM2-135M) describes SmolLM2.

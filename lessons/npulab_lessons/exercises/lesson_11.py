@@ -1,4 +1,4 @@
-"""The exercises of 11_softmax_and_norm."""
+"""The exercises of 11_softmax_and_norm. Cross-entropy stands in 21_gradients."""
 
 from collections.abc import Iterator
 
@@ -27,6 +27,18 @@ def _scores(widest: int = 4096) -> Iterator[Case]:
     yield Case(tr("large scores"), torch.randn(3, 50) + 200)
     yield Case(tr("scores far below zero"), torch.randn(3, 50) - 200)
     yield Case(tr("scores far apart"), 200 * torch.randn(3, 50))
+
+
+def _small() -> Iterator[Case]:
+    yield Case(tr("a power of two"), torch.rand(16, 64) + 1)
+    yield Case(tr("ragged"), torch.rand(48, 48) + 1)
+
+
+def _long_rows() -> Iterator[Case]:
+    yield from _scores(50_000)
+    scores = torch.randn(3, 10_000)
+    scores[0, 0] = scores[1, 5000] = scores[2, -1] = 200
+    yield Case(tr("a long row with one high score"), scores)
 
 
 def _add_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
@@ -80,10 +92,14 @@ def _short_rows() -> Iterator[Case]:
     )
 
 
+_THREE_LOOPS = tr("Three loops over the row are enough. Store in the last one.")
 _COMPARE = tr("Compare the columns with the label in float32.")
 
 EXERCISES = [
+    Exercise("11-shares", tr("shares of a row"), lambda x: x / x.sum(dim=1, keepdim=True), _small),
     Exercise("11-log-softmax", "log-softmax", lambda x: torch.log_softmax(x, dim=1), _scores),
+    Exercise("11-centre", tr("centre each row"), lambda x: x - x.mean(dim=1, keepdim=True), _small),
+    Exercise("11-variance", tr("the variance of a row"), lambda x: x.var(dim=1, correction=0), _small),
     Exercise(
         "11-add-norm",
         tr("add, then normalise"),
@@ -104,9 +120,7 @@ EXERCISES = [
         rtol=2e-4,
         atol=1e-6,
         budgets=(
-            BytesMoved(
-                _four_passes, advice=tr("Three loops over the row are enough. Store in the last one.")
-            ),
+            BytesMoved(_four_passes, advice=_THREE_LOOPS),
             NoScalarLoop(advice=_COMPARE),
             NoScalarLoop(compiler="1.0.0", advice=_COMPARE),
         ),
@@ -117,5 +131,12 @@ EXERCISES = [
         lambda x: x * torch.rsqrt(x.square().sum(dim=1, keepdim=True) + 1e-6),
         _short_rows,
         timed=TimeToBeat(700, lambda: [torch.rand(2**19, 128)], tr("Put more rows in a tile.")),
+    ),
+    Exercise(
+        "11-long-softmax",
+        tr("rows that do not fit"),
+        lambda x: torch.softmax(x, dim=1),
+        _long_rows,
+        budgets=[BytesMoved(lambda x: 4 * x.nbytes, advice=_THREE_LOOPS)],
     ),
 ]

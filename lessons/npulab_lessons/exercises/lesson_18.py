@@ -16,6 +16,22 @@ def _half(*shape: int) -> Tensor:
     return torch.randn(shape).half()
 
 
+def _lookups() -> Iterator[Case]:
+    yield Case(tr("five tokens"), _half(20, 576), torch.tensor([7, 0, 19, 7, 2]))
+    yield Case(tr("more tokens than cores"), _half(20, 576), torch.randint(20, (101,)))
+
+
+def _hide_later(scores: Tensor) -> Tensor:
+    tokens, seen = scores.shape
+    return scores.masked_fill(torch.ones_like(scores).triu(seen - tokens + 1) > 0, float("-inf"))
+
+
+def _steps() -> Iterator[Case]:
+    yield Case(tr("a prefill"), torch.randn(5, 5))
+    yield Case(tr("three tokens after a prefill"), torch.randn(3, 9))
+    yield Case(tr("one token"), torch.randn(1, 9))
+
+
 def _stacked_swiglu(gate_up: Tensor) -> Tensor:
     gate, up = gate_up.float().chunk(2, dim=1)
     return (torch.nn.functional.silu(gate) * up).half()
@@ -75,6 +91,8 @@ def _each_input_once(x: Tensor, norm: Tensor, weight: Tensor, eps: float) -> int
 
 
 EXERCISES = [
+    Exercise("18-embed", tr("the model's first step"), lambda table, ids: table[ids], _lookups),
+    Exercise("18-visible", tr("the keys that a query may see"), _hide_later, _steps),
     Exercise("18-stacked-swiglu", tr("SwiGLU on a stacked result"), _stacked_swiglu, _stacked_cases),
     Exercise(
         "18-greedy",
