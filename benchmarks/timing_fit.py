@@ -51,7 +51,7 @@ def named(logarithms):
     return {name: float(f"{value:.3g}") for name, value in zip(PRIORS, np.exp(logarithms), strict=True)}
 
 
-def fit(rows, cases, start=_MEANS, rounds=5):
+def fit(rows, cases, rounds=4):
     """The constants for all kernels, under "", and those without each kernel, under its name.
 
     Gauss-Newton steps find the first. The others are each one such step from there, without that kernel's rows.
@@ -61,7 +61,7 @@ def fit(rows, cases, start=_MEANS, rounds=5):
     # A kernel with many rows counts for more, but not in proportion. A host's estimated share is uncertain.
     weights = rows.groupby("kernel")["kernel"].transform("size") ** -0.5
     weights = (weights / (_NOISE**2 + (0.3 * rows["host_us"] / np.exp(measured)) ** 2)).to_numpy()
-    at, slopes = start, np.ones((len(rows), len(PRIORS)))
+    at, slopes = _MEANS, np.ones((len(rows), len(PRIORS)))
 
     def simulated(logarithms, which):
         values = dict(zip(PRIORS, np.exp(logarithms), strict=True))

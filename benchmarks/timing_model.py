@@ -158,7 +158,7 @@ if __name__ == "__main__":
     cases = {row.Index: case(row, options.clones) for row in rows.itertuples()}
     if options.fit:
         fits = timing_fit.fit(rows, cases)
-        (DATA / "fits.json").write_text(json.dumps(fits, indent=0) + "\n")
+        (DATA / "fits.json").write_text(json.dumps(fits).replace("}, ", "},\n") + "\n")
         print("For timing/constants.py and chips.py:", fits[""])
     report(rows := simulate(rows, cases), options.plot)
     if options.save:

@@ -25,6 +25,12 @@ def test_an_aligned_add_is_one_instruction_and_a_shifted_one_is_a_scalar_loop():
     assert {each.name: each.count for each in shifted if each.name.islower()} == {"load": 8192, "store": 4096}
 
 
+def test_a_call_may_have_more_arguments_than_its_routine_or_fewer():
+    tile = (0, 1024, 1)
+    assert trace("copy_ubuf_to_ubuf_1d_float", tile, tile, 0, 0)[0].pipe == "vec"
+    assert trace("vshrs_vs_1d_int32_t", tile, 3, tile) == (Instruction("VSHR.s32", "vec", 16),)
+
+
 def test_a_transfer_has_a_burst_for_each_row():
     (load,) = trace("load_gm_to_ubuf_2d_half", (0, 30, 100, 1000, 1), (0, 30, 100, 112, 1), 0, 0, 0)
     assert (load.pipe, load.count, load.size) == ("mte2", 30, 200)

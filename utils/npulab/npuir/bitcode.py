@@ -27,6 +27,8 @@ Event = tuple[str, int, int, int]
 VERSION = versions.DEFAULT_COMPILER
 """Older releases ship no routines."""
 _FORMAT = 1
+_MOST_ARGUMENTS = 32
+"""The compiler gives some routines fewer than they take, and some more. The rest are 0."""
 _SYMBOL = re.compile(r"@([\w.$]+)")
 _ACCESS = re.compile(
     r"^  (?:(%[\w.]+) = load|store) (?:volatile )?(\w+)[^,\n]*, ptr addrspace\(([16])\) (%[\w.]+).*",
@@ -80,7 +82,7 @@ def run(core: str, routine: str, arguments: Sequence[Argument]) -> list[Event]:
     }
     words = [ctypes.addressof(buffers[at]) if at in buffers else each for at, each in enumerate(arguments)]
     _events.clear()
-    _loaded(core, routine, len(words))[0]((ctypes.c_int64 * len(words))(*words))
+    _loaded(core, routine)[0]((ctypes.c_int64 * _MOST_ARGUMENTS)(*words))
     return _events.copy()
 
 
@@ -91,7 +93,7 @@ def _hook(name: bytes, first: int, second: int, third: int) -> int:
 
 
 @functools.cache
-def _loaded(core: str, routine: str, arguments: int) -> tuple[Callable[[Any], None], object]:
+def _loaded(core: str, routine: str) -> tuple[Callable[[Any], None], object]:
     """The function, and the engine that holds its code."""
     import llvmlite.binding as llvm
 
@@ -101,10 +103,10 @@ def _loaded(core: str, routine: str, arguments: int) -> tuple[Callable[[Any], No
     target = llvm.Target.from_default_triple()
     machine, name = (
         target.create_target_machine(opt=0, jit=True),
-        f"{routine}.{arguments}.{core}.{target.name}",
+        f"{routine}.{core}.{target.name}",
     )
     if not (code := remembered(name)):
-        code = remember(name, machine.emit_object(llvm.parse_assembly(_source(core, routine, arguments))))
+        code = remember(name, machine.emit_object(llvm.parse_assembly(_source(core, routine))))
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
@@ -133,7 +135,7 @@ def _library(core: str) -> zipfile.ZipFile:
     return zipfile.ZipFile(content)
 
 
-def _source(core: str, routine: str, arguments: int) -> str:
+def _source(core: str, routine: str) -> str:
     """The routine and all that it calls, for this machine."""
     library, texts, wanted = _library(core), {}, [f"_mlir_ciface_{routine}"]
     for name in wanted:
@@ -175,14 +177,14 @@ def _source(core: str, routine: str, arguments: int) -> str:
     )
     text = _DEFINITION.sub(r"define internal \1 {", text)
     strings = [f'{label} = constant [{len(name) + 1} x i8] c"{name}\\00"' for name, label in labels.items()]
-    return "\n".join([text, *strings, _RUNTIME, _entry(texts[wanted[0]], wanted[0], arguments)])
+    return "\n".join([text, *strings, _RUNTIME, _entry(texts[wanted[0]], wanted[0])])
 
 
 def _one(type: str) -> str:
     return f"{type} {'1.0' if type in _FLOATS else 'null' if type == 'ptr' else '1'}"
 
 
-def _entry(text: str, name: str, count: int) -> str:
+def _entry(text: str, name: str) -> str:
     """A function that takes the routine's arguments from an array of words."""
     lines, arguments = ["define void @entry(ptr %words) {"], []
     for place, type in enumerate(
@@ -193,6 +195,4 @@ def _entry(text: str, name: str, count: int) -> str:
             f"%a{place} = load {type}, ptr %at{place}",
         ]
         arguments.append(_one(type) if type in _FLOATS else f"{type} %a{place}")
-    if len(arguments) != count:  # An older compiler made the call.
-        raise KeyError(name)
     return "\n".join([*lines, f"call void @{name}({', '.join(arguments)})", "ret void", "}"])

@@ -5,7 +5,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -63,20 +63,20 @@ def build(instances: Instances, totals: Totals, context: Context) -> Tree:
     def add(child: Step | Tree) -> None:
         """Scalar work in a row becomes one step, which has the line of the longest part. A loop keeps its own."""
         last = children[-1] if children else None
-        if _is_scalar(child) and _is_scalar(last):
-            assert isinstance(child, Step) and isinstance(last, Step)
-            if not (last.scalar_loop or child.scalar_loop):
-                longer = max(last, child, key=lambda each: np.max(each.cycles))
-                child = replace(longer, cycles=children.pop().work + child.cycles)
+        if _is_scalar(child) and _is_scalar(last) and not (last.scalar_loop or child.scalar_loop):
+            longer = max(last, child, key=lambda each: np.max(each.cycles))
+            child = replace(longer, cycles=children.pop().work + child.cycles)
         children.append(child)
 
     def add_region(op: Op, inner: Instances) -> None:
         tree = build(inner, totals, context)
+        if loops := is_scalar_loop(op):
+            tree.children = [replace(x, scalar_loop=True) if _is_scalar(x) else x for x in tree.children]
         if not all(map(_is_scalar, tree.children)):
             add(tree)
             return
         inside = [each for each in tree.children if isinstance(each, Step)]
-        loops = is_scalar_loop(op) or any(each.scalar_loop for each in inside)
+        loops = loops or any(each.scalar_loop for each in inside)
         line = op if op.location or not inside else inside[0].op
         add(Step("scalar", line, cycles=inner.totals(tree.work + constants.LOOP), scalar_loop=loops))
 
@@ -95,7 +95,7 @@ def build(instances: Instances, totals: Totals, context: Context) -> Tree:
     return Tree(instances, children, sum(map(_work, children)))
 
 
-def _is_scalar(child: object) -> bool:
+def _is_scalar(child: object) -> TypeGuard[Step]:
     return isinstance(child, Step) and child.kind == "scalar"
 
 
