@@ -149,8 +149,13 @@ def pretty(hivm: str, chip: Chip, version: str) -> str:
 def to_calls(hivm: str, version: str) -> str:
     """Generic HIVM after the pass that turns operations into calls of routines. Empty if the pass refuses it."""
     flags = ("--convert-hivm-to-std", "--allow-unregistered-dialect", *_READABLE, _GENERIC)
-    with _folder() as work:
-        return _run(_bishengir(DEFAULT, version, "opt"), flags, work, hivm).stdout
+    try:
+        with _folder() as work:
+            return _run(_bishengir(DEFAULT, version, "opt"), flags, work, hivm).stdout
+    except KernelError as error:
+        if error.kind != "compile":
+            raise
+        return ""  # It crashed on our text, which says nothing about the kernel.
 
 
 def _bishengir(chip: Chip, version: str, program: str) -> Path:

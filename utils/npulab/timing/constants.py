@@ -48,7 +48,7 @@ SCALAR_CACHE = 16 << 10  # Assumed: the scalar unit finds a smaller tensor in it
 # Huawei's operators, which torch calls. These are fitted to their own times.
 OPERATOR_START = 2380  # Cycles.
 CORE_START = 130  # What each core that an operator uses adds to that.
-OPERATOR_L1_LINK = 78  # vTriton. The operators were measured inside models, with data that was not in the L2.
+OPERATOR_L1_LINK = 78  # vTriton.
 # Further cycles to start.
 BROADCAST_START = 4000
 REDUCTION_START = 4500
