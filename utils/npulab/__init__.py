@@ -16,6 +16,7 @@ from npulab.views import display as _display
 
 # Each loads when it is first used, so that importing stays quick.
 _FUNCTIONS = {
+    "as_dict": "views.data",
     "check": "api",
     "compile_for_npu": "profiling.compilation",
     "draw": "course.diagrams",
@@ -44,7 +45,7 @@ _VIEWS = {
     "profiling.search.Search": "views.sweep:draw_search",
     "profiling.simulation.Code": "views.pto_code:html",
     "profiling.simulation.Graphs": "views.pto_graphs:draw",
-    "profiling.simulation.Simulation": "views.swimlane:draw",
+    "profiling.simulation.Simulation": "views.advice:bundle",
     "profiling.sweep.Sweep": "views.sweep:draw",
 }
 _turn = threading.RLock()

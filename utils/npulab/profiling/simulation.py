@@ -2,8 +2,8 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,13 @@ from npulab.capture.kernels import KernelCall
 from npulab.errors import Unavailable
 from npulab.language import tr
 from npulab.launch import Launch, require_launches
+from npulab.npuir.compiled import Compiled
 from npulab.npuir.verdict import require_accepted
 from npulab.profiling import dry_run
 from npulab.pto.estimate import Estimate
 from npulab.pto.graphs import Body
 from npulab.timing import kernels, operators, perfetto, pypto
+from npulab.timing.advice import Advice, advise, ranked
 from npulab.timing.prediction import Bottleneck, Executed, Prediction
 from npulab.triton_ascend.diagnostics import explained
 from npulab.usercode.introspection import name_of, require_launcher
@@ -64,6 +66,8 @@ class Simulation:
     """One for each launch and operator."""
     kernels: tuple[Estimate, ...] = ()
     """For PyPTO, all that its cost model said of each launch."""
+    compiled: Mapping[Prediction, Compiled] = field(default_factory=dict)
+    """For each Triton launch."""
 
     @property
     def cycles(self) -> int:
@@ -95,6 +99,11 @@ class Simulation:
     def bottleneck(self) -> Bottleneck:
         """Of the longest launch: its `cause`, and the `line` that gives that pipe the most work."""
         return self.longest.bottleneck
+
+    @property
+    def advice(self) -> list[Advice]:
+        """What to change in the Triton kernels, largest gain first. Empty if nothing would gain a tenth."""
+        return ranked((item for each in self.compiled.items() for item in advise(*each)), self.duration_us)
 
     @property
     def uncosted(self) -> tuple[str, ...]:
@@ -186,7 +195,7 @@ class Simulation:
             lines.append("* No measurement of this kind of operator is behind the model.")
         if self.uncosted:
             lines.append(f"The true time is longer: the model has no cost for {', '.join(self.uncosted)}.")
-        return "\n".join(lines)
+        return "\n".join([*lines, *map(str, self.advice)])
 
 
 def simulate(fn: Callable[..., Any], *inputs: Any, chip: str | None = None) -> Simulation:
@@ -234,7 +243,7 @@ def run(
     except Exception as error:
         raise explained(error) from None
     require_launches(predictor.found, name_of(fn), tr("kernel and no torch operator"))
-    result = Simulation(name_of(fn), tuple(predictor.found), tuple(predictor.estimates))
+    result = Simulation(name_of(fn), tuple(predictor.found), tuple(predictor.estimates), predictor.triton)
     if result.is_pypto_only:
         return replace(result, subject=", ".join(each.name for each in result.kernels))
     return result
@@ -245,6 +254,7 @@ class _Predictor(dry_run.Listener):
         self.chip, self.compiler, self.inside, self.seen = chip, compiler, inside, seen
         self.found: list[Prediction] = []
         self.estimates: list[Estimate] = []
+        self.triton: dict[Prediction, Compiled] = {}
 
     def kernel(self, call: KernelCall, reading: dry_run.Reading) -> Sequence[torch.Tensor]:
         if not call.estimate:
@@ -260,10 +270,12 @@ class _Predictor(dry_run.Listener):
     def launch(self, launch: Launch, reading: dry_run.Reading) -> None:
         self.seen(launch)
         if launch.programs:
-            module = require_accepted(launch, self.chip.name, self.compiler).module
+            compiled = require_accepted(launch, self.chip.name, self.compiler)
             # An autotuner's trial is predicted too, so that it is never ranked on stale values.
-            prediction = kernels.predict(launch, module, self.chip, reading)
-            self.found += [] if launch.tuning else [prediction]
+            prediction = kernels.predict(launch, compiled.module, self.chip, reading)
+            if not launch.tuning:
+                self.found.append(prediction)
+                self.triton[prediction] = compiled
 
     def operator(self, name: str, pointwise: bool, args: Any, kwargs: Any, result: Any) -> None:
         self.found.append(operators.predict(name, pointwise, args, kwargs, result, self.chip))
