@@ -131,5 +131,7 @@ def _steps(axes: int, grids: list[int]) -> Iterator[Callable[[Point], Point]]:
     sizes = [axis for axis in range(axes) if axis not in grids]
     for chosen, factor in itertools.product((sizes, *([axis] for axis in range(axes))), (2, 0.5)):
         yield scaled(dict.fromkeys(chosen, factor))
+    # Half a tile may still be too large for double buffering, and so gain nothing.
+    yield from (scaled({axis: 0.25}) for axis in sizes)
     for first, second in itertools.combinations(sizes, 2):
         yield from (scaled({first: a, second: b}) for a, b in ((2, 2), (2, 0.5), (0.5, 2)))

@@ -35,7 +35,7 @@ _MOVES = (
     *("clone", "_to_copy", "cat", "stack", "constant_pad_nd", "flip", "roll", "repeat", "tril", "triu"),
     *("zeros", "ones", "full", "arange", "scalar_tensor", "masked_fill", "slice_backward", "select_backward"),
 )
-_LOOK_UPS = ("index", "index_select", "embedding", "gather", "take")
+_LOOK_UPS = ("index", "index_select", "embedding", "gather", "take", "nll_loss_forward")
 _UPDATES = (
     *("index_put", "_index_put_impl", "index_copy", "index_add", "index_fill"),
     *("put", "scatter", "scatter_add", "scatter_reduce"),
@@ -44,6 +44,7 @@ _REDUCTIONS = {
     **dict.fromkeys(("sum", "mean", "max", "min", "amax", "amin", "prod", "any", "all"), 1),
     **dict.fromkeys(("argmax", "argmin", "linalg_vector_norm", "dot", "cumsum", "cumprod"), 2),
     **dict.fromkeys(("cummax", "cummin", "var", "std", "var_mean", "_softmax_backward_data"), 4),
+    **{"_log_softmax_backward_data": 4, "nll_loss_backward": 1},
     **dict.fromkeys(("_softmax", "_safe_softmax", "_log_softmax", "logsumexp"), 5),
 }
 """The passes over the data that the arithmetic needs."""

@@ -102,10 +102,9 @@ def _simulated_times(axes: Axes, rows: pd.DataFrame) -> None:
     axes.set_title(tr("Simulated time, and the roofline bound (|)"))
     if known.empty:
         return
-    marks = [
-        tr(" or more: {note}").format(note=row.why) if row.why else " *" * (not row.calibrated)
-        for row in known.itertuples()
-    ]
+    marks = [tr(" or more") if row.why else " *" * (not row.calibrated) for row in known.itertuples()]
+    for why in dict.fromkeys(filter(None, known["why"])):
+        _footnote(axes, tr("or more: {note}").format(note=units.shorten(translate(why), 70)))
     _times(
         axes, known, "duration_us", (known["duration_us"], known["duration_us"]), marks, known["roofline_us"]
     )
