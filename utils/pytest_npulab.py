@@ -15,6 +15,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="fail a launch whose compiled code reads outside a tensor",
     )
     add("--npulab-chip", metavar="CHIP", help="compile for this chip, such as Ascend950PR_9599")
+    add("--npulab-json", type=Path, metavar="FILE", help="write each kernel's findings and figures as JSON")
     add("--npulab-save", type=Path, metavar="FILE", help="write each kernel's figures to this baseline")
     add(
         "--npulab-baseline", type=Path, metavar="FILE", help="fail if a kernel is worse than in this baseline"
@@ -42,7 +43,7 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     if config.option.npulab:
         _start(config, config.option)  # A worker of pytest-xdist gets its options later.
-    elif any(config.getoption(f"npulab_{name}") for name in ("save", "baseline", "strict", "chip")):
+    elif any(config.getoption(f"npulab_{name}") for name in ("save", "baseline", "strict", "chip", "json")):
         raise pytest.UsageError("The --npulab-... options need --npulab.")
 
 

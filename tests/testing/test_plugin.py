@@ -59,7 +59,7 @@ def run(folder, *options, **variables):
 
 @pytest.fixture(scope="module")
 def first_run(project):
-    return run(project, "--npulab", "--npulab-save=baseline.json", "-n", "1")
+    return run(project, "--npulab", "--npulab-save=baseline.json", "--npulab-json=run.json", "-n", "2")
 
 
 def test_it_is_inert_unless_asked_for(tmp_path):
@@ -152,6 +152,31 @@ def test_a_kernel_that_is_worse_than_the_baseline_fails_the_run(project, first_r
     done = run(project, "--npulab", "--npulab-baseline=baseline.json", "-k", "double", BLOCK=block)
     assert "1 passed" in done.stdout and done.returncode == bool(worse)
     assert (f"double_kernel in test_kernels.py::test_double: {worse}" in done.stdout) == bool(worse)
+
+
+def test_the_json_file_has_a_record_for_each_kernel_from_every_worker(project, first_run):
+    stored = json.loads((project / "run.json").read_text())
+    assert (stored["format"], stored["chip"], stored["failures"]) == (1, "Ascend910B3", [])
+    crowded, divide, double = stored["kernels"]
+    baseline = json.loads((project / "baseline.json").read_text())["tests"]["test_kernels.py::test_double"]
+    for name in ("launches", "ub_bytes", "simulated_us"):
+        assert double[name] == baseline["double_kernel"][name] > 0
+    assert (double["findings"], double["scalar_lines"]) == ([], [])
+    (race,) = [each for each in crowded["findings"] if each["fails"]]
+    assert (race["name"], race["waived"]) == ("race", False) and "tl.store(out" in race["error"]["message"]
+    assert [(test["id"], test["passed"]) for test in divide["tests"]] == [
+        ("test_kernels.py::test_wrong_as_compiled", False)
+    ]
+    assert "differs" in [each["name"] for each in divide["findings"]]
+
+
+def test_the_json_file_replaces_only_one_of_its_kind(project, first_run):
+    from npulab.testing import summary
+
+    summary.require_replaceable(project / "run.json")
+    for name in ("test_kernels.py", "baseline.json"):
+        with pytest.raises(ValueError, match="not a file from --npulab-json"):
+            summary.require_replaceable(project / name)
 
 
 def test_it_overwrites_only_a_baseline(project):

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from npulab import backends
 from npulab.checking.attempt import Attempt
 from npulab.checking.compare import summary
-from npulab.checking.findings import RISKS
+from npulab.checking.findings import RISKS, Finding
 from npulab.checking.inspection import Inspection
 from npulab.checking.lowering import CompiledError
 from npulab.checking.trace import Trace, record
@@ -16,6 +16,7 @@ from npulab.checking.verify import Verdict, verify
 from npulab.errors import KernelError, Kind
 from npulab.language import join, plural, tr
 from npulab.usercode.introspection import Function, name_of, require_launcher
+from npulab.usercode.location import Location
 
 _TRACED = ("out-of-bounds", "race", "unwritten-output")
 
@@ -34,6 +35,11 @@ class Checked:
     """The call that gave the error."""
     waived: tuple[str, ...] = ()
     """The names in `allow` that let a finding pass."""
+    findings: tuple[Finding, ...] = ()
+    """Those that were no errors."""
+    ub_bytes: int | None = None
+    """The largest use of the Unified Buffer, as compiled. None if no Triton kernel passed."""
+    scalar_lines: tuple[Location, ...] = ()
 
     def __repr__(self) -> str:
         return f"<check of {self.name}>"
@@ -96,10 +102,18 @@ def _passed(name: str, verdict: Verdict) -> Checked:
     detail = join(" · ", [join(tr(", "), parts), what_was_checked(inspection)])
     waivers = filter(None, map(inspection.policy.waiver, inspection.findings))
     waived = tuple(dict.fromkeys(waiver.name for waiver in waivers))
-    if inspection.is_complete():
-        return Checked(name, "passed", tr("✓ {name} matches torch").format(name=name), detail, waived=waived)
+    result = Checked(
+        name,
+        "passed",
+        tr("✓ {name} matches torch").format(name=name),
+        detail,
+        waived=waived,
+        findings=tuple(inspection.findings),
+        ub_bytes=max((each.ub_bytes for each in inspection.compiled), default=None),
+        scalar_lines=tuple(sorted({line for each in inspection.compiled for line in each.scalar_lines})),
+    )
     headline = tr("{name} matches torch, but not every check could run").format(name=name)
-    return Checked(name, "unchecked", headline, detail, waived=waived)
+    return result if inspection.is_complete() else replace(result, status="unchecked", headline=headline)
 
 
 def what_was_checked(inspection: Inspection) -> str:

@@ -181,6 +181,8 @@ def _overflow(launch: Launch, compiled: Compiled, memory: Memory, keep: KeepValu
             )
     else:
         yield tr("Use smaller tiles, and cover the data with a loop inside the kernel.")
+    if memory.needed < 2 * memory.capacity or compiled.version != versions.DEFAULT_COMPILER:
+        yield tr("This limit may not be your NPU host's: the compiler in a later CANN may need less room.")
 
 
 def _largest_buffers(memory: Memory) -> Iterator[str]:

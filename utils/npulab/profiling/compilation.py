@@ -1,7 +1,7 @@
 """`lab.compile_for_npu`: what Huawei's compiler makes of each kernel that a function launches."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -106,12 +106,30 @@ class CompileReport:
             else:
                 lines += [f"{title} is refused.", entry.refusal]
             lines += [f"  scalar loop at {line}: {line.text}" for line in kernel.scalar_lines]
-            if self.section == "ir":
-                lines += [f"// {name}\n{text}" for name, text in kernel.listings.items()]
+            lines += _part(kernel, self.section)
         return "\n".join(lines)
 
     def __repr__(self) -> str:
         return f"<compiler report{f' ({self.section})' if self.section else ''}: {self.subject}>"
+
+
+def _part(kernel: Compiled, section: Section | None) -> Iterator[str]:
+    """A part of the report as text."""
+    if section == "ir":
+        yield from (f"// {name}\n{text}" for name, text in kernel.listings.items())
+    elif section == "source":
+        for line in sorted({*kernel.lines, *kernel.units}):
+            yield f"  {' '.join(sorted(kernel.units.get(line, ()))):24}{line.line:4}  {line.text}"
+    elif section == "memory":
+        for memory, buffer in ((each, buffer) for each in kernel.memories for buffer in each.buffers):
+            places = " and ".join(f"{address:,}" for address in buffer.addresses)
+            yield f"  {memory.name} at {places}: {buffer.size:,} bytes, {buffer.holds}, {buffer.location or 'no line'}"
+    elif section == "pipes":
+        for program in kernel.programs:
+            for number, step in enumerate(program.steps):
+                waits = "".join(f", after {flag.setter}" for flag in program.flags if flag.waiter == number)
+                what = f"{step.pipe}, {step.name}, {step.location or 'no line'}"
+                yield f"  {program.core} core, step {number}: {what}{waits}"
 
 
 def compile_for_npu(

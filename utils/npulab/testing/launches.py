@@ -2,6 +2,7 @@
 
 import functools
 from contextlib import ExitStack
+from dataclasses import replace
 
 from npulab import backends, chips
 from npulab.capture.kernels import KernelCall
@@ -14,8 +15,10 @@ from npulab.launch import Launch
 from npulab.npuir.compiled import Compiled
 from npulab.testing.figures import Figures
 from npulab.testing.record import Entry, Record
+from npulab.timing.advice import advise, ranked
 from npulab.timing.kernels import predict
 from npulab.usercode.location import quote_caller
+from npulab.views.data import plain
 
 
 class LaunchChecks(Inspection):
@@ -25,44 +28,55 @@ class LaunchChecks(Inspection):
         self.record = record
         # With no NPU the tensors get the compiled code's values, so that a test judges what the chip would compute.
         self.check_compiled(Tolerance(), keep=None if self.backend.compiles_for_ascend else "compiled")
-        self.simulated: list[Figures] = []
+        self.simulated: list[Entry] = []
 
     def launch(self, launch: Launch) -> None:
         super().launch(launch)
         if not launch.tuning:  # Now, because the launch may change the values that decide its loops.
-            self.simulated.append(_figures(launch, self.compiled[-1]))
+            self.simulated.append(_simulated(launch, self.compiled[-1]))
 
     def ended(self, call: KernelCall) -> None:
         super().ended(call)
-        findings, figures = self.findings, self.simulated or [Figures(launches=int(not call.error))]
+        findings, launches = (
+            self.findings,
+            self.simulated or [Entry("", Figures(launches=int(not call.error)))],
+        )
         self.simulated = []
         self.clear()
-        self.record.add(self._entry(call.name, findings, figures[-1], call.error))
+        self.record.add(self._entry(call.name, findings, launches[-1], call.error))
         self.policy.enforce(findings)
 
     def trial_failed(self, error: KernelError, kernel: str) -> None:
         self.clear()
-        self.record.add(self._entry(kernel, [Finding.of(error, kernel)], Figures(), error))
+        self.record.add(self._entry(kernel, [Finding.of(error, kernel)], raised=error))
 
     def checked(self, inspection: Inspection | KernelError) -> None:
         """What `lab.check` finds in its own launches counts as it would in any other launch."""
         if isinstance(inspection, KernelError):
             if inspection.kind in WAIVABLE:
                 finding = Finding(inspection.finding, "", inspection, inspection.kernel)
-                self.record.add(self._entry(finding.kernel, [finding], Figures(), inspection))
+                self.record.add(self._entry(finding.kernel, [finding], raised=inspection))
             return
         for each in inspection.findings:
             if (each.kernel or each.error) and each.name != DIFFERS and not inspection.policy.waiver(each):
-                self.record.add(self._entry(each.kernel, [each], Figures()))
+                self.record.add(self._entry(each.kernel, [each]))
         for launch, compiled in zip(inspection.launches, inspection.compiled, strict=True):
-            self.record.add(Entry(launch.name, _figures(launch, compiled)))
+            self.record.add(_simulated(launch, compiled))
         for call in (each for each in inspection.calls if not each.language.on_executor):
             self.record.add(Entry(call.name, Figures(launches=1)))
 
     def _entry(
-        self, kernel: str, findings: list[Finding], figures: Figures, raised: Exception | None = None
+        self,
+        kernel: str,
+        findings: list[Finding],
+        launch: Entry | None = None,
+        raised: Exception | None = None,
     ) -> Entry:
-        policy, entry = self.policy, Entry(kernel, figures)
+        policy, entry = self.policy, replace(launch or Entry("", Figures()), kernel=kernel)
+        figures = entry.figures
+        for each in findings:
+            verdict = {"fails": bool(each.error and policy.fails(each)), "waived": bool(policy.waiver(each))}
+            entry.data.setdefault("findings", []).append(plain(each) | verdict)
         figures.notes += policy.notes(
             each for each in findings if not (policy.fails(each) or policy.waiver(each))
         )
@@ -85,15 +99,17 @@ class LaunchChecks(Inspection):
         return entry
 
 
-def _figures(launch: Launch, kernel: Compiled) -> Figures:
+def _simulated(launch: Launch, kernel: Compiled) -> Entry:
+    data = {"scalar_lines": plain(kernel.scalar_lines)}
     figures = Figures(launches=1, ub_bytes=kernel.ub_bytes, scalar_lines=len(kernel.scalar_lines))
     try:
         if kernel.ok and (chip := chips.CHIPS[kernel.chip]).series.is_timed:
             prediction = predict(launch, kernel.module, chip)
             figures.simulated_us, figures.uncosted = prediction.duration_us, list(prediction.uncosted)
+            data["advice"] = plain(ranked(advise(prediction, kernel), prediction.duration_us))
     except KernelError as error:
         figures.uncosted = [str(error).splitlines()[0]]
-    return figures
+    return Entry(launch.name, figures, data=data)
 
 
 @functools.cache
@@ -112,4 +128,4 @@ def watch(record: Record | None = None) -> None:
     check.listeners.append(checks.checked)
     stack.callback(check.listeners.remove, checks.checked)
     for gap in checks.findings:
-        record.add(checks._entry("", [gap], Figures()))
+        record.add(checks._entry("", [gap]))

@@ -11,7 +11,8 @@ import pytest
 from npulab import backends, chips, pretend
 from npulab.checking.findings import Waiver
 from npulab.errors import Explained, KernelError
-from npulab.testing import figures
+from npulab.system.paths import write_whole
+from npulab.testing import figures, summary
 from npulab.testing.figures import Baseline, Figures
 from npulab.testing.record import VARIABLE, Entry, Record
 
@@ -43,6 +44,7 @@ class Plugin:
         self.options, self.chip, self.is_timed = options, chip.name, chip.series.is_timed
         self.compiler = chip.series.compiler_for(backends.active().compiler)
         self.tests: figures.Tests = {}
+        self.entries: dict[str, list[Entry]] = defaultdict(list)
         self.passed: dict[str, bool] = {}
         self.outside: list[Entry] = []
         self.waived: dict[str, None] = {}
@@ -51,9 +53,11 @@ class Plugin:
 
     def pytest_configure(self) -> None:
         target, source = self.options.npulab_save, self.options.npulab_baseline
-        if target and not target.absolute().parent.is_dir():
-            raise pytest.UsageError(f"--npulab-save: there is no folder {target.parent}.")
+        for name, file in (("save", target), ("json", self.options.npulab_json)):
+            if file and not file.absolute().parent.is_dir():
+                raise pytest.UsageError(f"--npulab-{name}: there is no folder {file.parent}.")
         try:
+            summary.require_replaceable(self.options.npulab_json)
             self.saved = (
                 Baseline.read(target, self.chip, self.compiler) if target and target.exists() else None
             )
@@ -104,6 +108,7 @@ class Plugin:
             self.passed[report.nodeid] = report.passed
 
     def _count(self, test: str, entries: list[Entry]) -> None:
+        self.entries[test] += entries if self.options.npulab_json else []
         for entry in entries:
             self.tests.setdefault(test, {}).setdefault(entry.kernel, Figures()).add(entry.figures)
             self.waived |= {f"{test}: {each}": None for each in entry.waived}
@@ -121,6 +126,8 @@ class Plugin:
         self.failures = list(dict.fromkeys(self._failures(session)))
         if self.options.npulab_save and not self.failures:
             self._save()
+        if self.options.npulab_json:
+            self._write_json()
         if self.failures and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
@@ -150,6 +157,15 @@ class Plugin:
                 Baseline(self.chip, self.compiler, tests).write(self.options.npulab_save)
         except OSError as error:
             self.failures.append(f"to save the baseline, which is as it was: {error}")
+
+    def _write_json(self) -> None:
+        run = {"chip": self.chip, "compiler": self.compiler, "failures": self.failures}
+        try:
+            write_whole(
+                self.options.npulab_json, summary.dumps(self.entries, self.passed, self.is_timed, **run)
+            )
+        except OSError as error:
+            self.failures.append(f"to write the file of --npulab-json: {error}")
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         write = terminalreporter.write_line

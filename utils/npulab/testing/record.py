@@ -23,6 +23,8 @@ class Entry:
     waived: list[str] = field(default_factory=list)
     difference: str = ""
     """Where its compiled code computed other values than its source."""
+    data: dict[str, list[Any]] = field(default_factory=dict)
+    """Its findings, scalar lines and advice, as `--npulab-json` writes them."""
 
     def dumps(self) -> str:
         return json.dumps(asdict(self))
