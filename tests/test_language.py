@@ -215,7 +215,8 @@ def test_an_error_is_shown_in_chinese_and_keeps_its_kind_its_text_and_the_learne
     assert caught.value._render_traceback_()[1:] == [
         "程序实例 1 向 result 的索引 12 处存储，但 result 只有 12 个元素。它的 8 个有效通道中有 4 个越界。",
         "    第 5 行: tl.store(result + i, tl.load(x_ptr + i))  # the result",
-        "请给这次存储加上掩码来屏蔽这些通道，例如 mask=offsets < n。",
+        "请给这次存储加上掩码来屏蔽这些通道，例如 mask=offsets < n。"
+        "如果每个通道都应当在范围之内，请检查偏移量和块的大小：偏移量从 8 到 15。",
     ]
 
 

@@ -197,28 +197,31 @@ def _is_one_program(origin: Origin) -> bool:
 
 def describe(origin: Origin) -> str:
     """The program that wrote the element, and its lines, each with the values that it had for this element."""
-    facts = {"element": origin.element, "kernel": origin.launch.name, "before": origin.before or "?"}
+    element, kernel, before = origin.element, origin.launch.name, origin.before or "?"
+    if not origin.tensor_writes:
+        return ""  # A hint says that.
     if not origin.writes:
-        return (
-            tr("No program of {kernel} wrote to {element}.").format(**facts) if origin.tensor_writes else ""
-        )
+        return tr("No program of {kernel} wrote to {element}.").format(kernel=kernel, element=element)
     program = program_name(origin.write.program, origin.launch.grid)
     if origin.write.kind == "store":
-        heading = tr("{program} of {kernel} stored {element}:").format(program=capitalized(program), **facts)
+        heading = tr("{program} of {kernel} stored {element}:").format(
+            program=capitalized(program), kernel=kernel, element=element
+        )
         if _is_one_program(origin):
             heading = tr("Only one program's elements are wrong.") + " " + heading
     elif not origin.changes():
         heading = tr(
             "{element} was {before} before the launch of {kernel}, and no atomic changed it. In {program}:"
-        )
-        heading = heading.format(program=program, **facts)
+        ).format(element=element, before=before, kernel=kernel, program=program)
     else:
         heading = plural(
             "{element} was {before} before the launch of {kernel}, and {program} updated it:",
             "{element} was {before} before the launch of {kernel}. {count:,} programs updated it, such as {program}:",
             len({each.program for each in origin.writes}),
             program=program,
-            **facts,
+            element=element,
+            before=before,
+            kernel=kernel,
         )
     return join("\n", [heading, *(_lines(origin.slice) if origin.slice else [origin.write.op.quote()])])
 
