@@ -186,3 +186,12 @@ def test_a_triton_whose_launches_cannot_be_seen_still_launches_and_says_so(on_np
     """
     done = on_npu(code, prelude=prelude + PRELUDE)
     assert done.returncode == 0, done.stderr
+
+
+def test_an_ascend_950_is_the_default_chip_and_gets_no_simulated_time(on_npu):
+    code = """
+        assert "also run as compiled for 950PR_9599" in lab.check(add, torch.add, x, x).detail
+        assert lab.simulate(add, x, x).source == "simulated for Ascend910B1"
+    """
+    done = on_npu(code, row="9.2", chip="Ascend950PR_9599")
+    assert done.returncode == 0, done.stderr

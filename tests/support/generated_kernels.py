@@ -1,6 +1,6 @@
 """Random kernels, for comparing the evaluator of Triton IR with the evaluator of the compiler's output.
 
-    python tests/support/generated_kernels.py FIRST_SEED COUNT
+    python tests/support/generated_kernels.py FIRST_SEED COUNT [CHIP]
 
 Each kernel is right as Triton: no address strays, no lane is undefined, and no integer is divided by zero. Its
 numbers are small multiples of 1/4, so that almost every step is exact, in whatever order a sum is taken.
@@ -16,6 +16,7 @@ from dataclasses import dataclass
 import torch
 
 import npulab as lab
+from npulab import chips
 from npulab.checking.attempt import Attempt
 from snippets import define
 
@@ -150,7 +151,7 @@ def generate(seed, programs=3):
     return Generated(code, (-(-shape[0] // tile[0]),), (out, *inputs, *scalars))
 
 
-def compare(seed):
+def compare(seed, chip=None):
     """The outcome for one seed: "agree", "refused", "unchecked", "known fault" or "differ", and why."""
     kernel = generate(seed, 9 if seed % 2 else 3)  # Nine programs run as a batch.
 
@@ -159,7 +160,8 @@ def compare(seed):
         return out
 
     try:
-        findings = Attempt(launch, kernel.arguments).run().inspection.findings
+        with chips.targeting(chip):
+            findings = Attempt(launch, kernel.arguments).run().inspection.findings
     except lab.KernelError as error:
         if error.kind not in ("unsupported", "compile", "ub-overflow"):
             raise
@@ -175,10 +177,10 @@ def compare(seed):
 
 
 if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
+    (first, count), chip = map(int, sys.argv[1:3]), next(iter(sys.argv[3:]), None)
     seeds, tally = range(first, first + count), collections.Counter()
     with ProcessPoolExecutor() as pool:
-        for seed, (outcome, why) in zip(seeds, pool.map(compare, seeds), strict=True):
+        for seed, (outcome, why) in zip(seeds, pool.map(compare, seeds, [chip] * count), strict=True):
             tally[outcome] += 1
             if outcome in ("differ", "unchecked"):
                 print(f"Seed {seed}, {outcome}: {why}\n{generate(seed).code}", flush=True)

@@ -42,6 +42,7 @@ _VIEWS = {
     "profiling.compilation.CompileReport": "views.compilation:html",
     "profiling.profile.Profile": "views.profile:picture",
     "profiling.reader.Capture": "views.capture:picture",
+    "profiling.roofline.Bound": "views.roofline:html",
     "profiling.search.Search": "views.sweep:draw_search",
     "profiling.simulation.Code": "views.pto_code:html",
     "profiling.simulation.Graphs": "views.pto_graphs:draw",

@@ -1,6 +1,6 @@
 """Every chip that kernels are compiled and simulated for. A new chip of a known series is one row of `CHIPS`.
 
-docs/npu-hosts.md gives the source of each figure.
+docs/npu-hosts.md and docs/ascend-950.md give the source of each figure.
 """
 
 from collections.abc import Iterator, Mapping
@@ -141,7 +141,9 @@ def nearest(name: str, cube_cores: int) -> Chip:
 
 def of_device(name: str, cube_cores: int) -> Chip:
     """The chip that stands for an NPU: itself, or else the nearest, and of the same model if we know that."""
-    same_model = [chip for chip in CHIPS.values() if chip.name[:11] == name[:11] and not chip.series.is_timed]
+    same_model = [
+        chip for chip in CHIPS.values() if name.startswith("Ascend950") and chip.name[:11] == name[:11]
+    ]
     closest = min(same_model, key=lambda chip: abs(chip.cube_cores - cube_cores), default=None)
     return CHIPS.get(name) or closest or nearest(name, cube_cores)
 

@@ -155,7 +155,23 @@ def _is_bfloat16_step(op: Op) -> bool:
     )
 
 
+def _is_half_separated(op: Op) -> bool:
+    """Whether one load of a vector function parts even and odd elements, and another does not."""
+    if not str(op.attributes.get("pattern")).startswith("DINTLV") or not op.parent:
+        return False
+    return any(each.attributes.get("pattern") == "NORM" for each in op.parent.walk())
+
+
 _WRONG_VALUES = (
+    _Fault(
+        lambda op: op.name == "arith.truncf" and any(user.name == "tt.dot" for user in op.results[0].users),
+        tr(
+            "On the way from one product to the next, the compiler loads one operand of this step as even and odd "
+            "columns, and another in order. That mixes the columns.\n"
+            "In place of tl.maximum(x, 0.0), write tl.where(x > 0, x, 0.0)."
+        ),
+        compiled=_is_half_separated,
+    ),
     _Fault(
         is_misordered,
         tr(

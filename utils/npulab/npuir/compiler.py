@@ -21,12 +21,13 @@ from npulab.npuir.compiled import Buffering, Compiled, Complaint
 from npulab.system import paths
 
 _CACHE_FORMAT = "v5"
-_DROPPED = re.compile(r"enable-auto-multi-buffer to false.*compilation then succeeded|PlanMemory\w* Failed")
+_DROPPED = re.compile(r"enable-auto-multi-buffer to false.*compilation then succeeded")
 _ERROR = re.compile(
     r"^(.*?)\b(?:error|ERROR\]?):? (.*)|^.*: ((?:Unknown command line|for the --).*)", re.MULTILINE
 )
 # Before it aborts, the adapter prints the operation and its reason.
 _ABORT = re.compile(r"^(.*)\n(.*)\nUNREACHABLE executed", re.MULTILINE)
+_ASSERTION = re.compile(r"Assertion `.*' failed")
 # These follow every failure, or only say that CANN is not here.
 _NOISE = re.compile(r"hivmc|Failed to run (?:BiSheng|build)\w+ pipeline")
 
@@ -69,6 +70,8 @@ def _compile(name: str, ir: KernelIR, chip: str, version: str, single: bool) -> 
         with suppress(OSError):  # With a cache that is full or read-only, the answer is still right.
             paths.write_whole(entry, json.dumps({"digest": _digest(key, output), "output": asdict(output)}))
     programs = tuple(pipes.program(function) for function in functions)
+    if target.series.has_registers:
+        programs = tuple(pipes.with_fused_lines(each, parse(ir.generic, origins)) for each in programs)
     loops = _loops_over_memory(ttir, programs)
     return Compiled(
         name=name,
@@ -131,4 +134,5 @@ def _complaints(log: str, origins: Origins) -> tuple[Complaint, ...]:
         if not _NOISE.search(message)
     ]
     found += [Complaint(message, origins.find(where)) for where, message in _ABORT.findall(log)]
+    found += [Complaint(message, None) for message in _ASSERTION.findall(log)]
     return tuple(dict.fromkeys(found))

@@ -1,11 +1,11 @@
 """Which pipe of a core runs each operation, and the flags by which one pipe waits for another."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from npulab.language import join, tr
-from npulab.mlir.ir import LOOPS, Op, constant
+from npulab.mlir.ir import LOOPS, Module, Op, constant, sources
 from npulab.usercode.location import Location
 
 Pipe = Literal["MTE2", "scalar", "vector", "cube", "FIX", "MTE3"]
@@ -22,6 +22,16 @@ _PIPES: dict[str, Pipe] = {
     "MTE3": "MTE3",
 }
 _ELEMENT_ACCESS = {"memref.load": tr("read one value"), "memref.store": tr("write one value")}
+_ARITHMETIC = (
+    "arith.",
+    "math.",
+    "tt.reduce",
+    "tt.extern",
+    "tt.fp_to_fp",
+    "tt.clampf",
+    "tt.broadcast",
+    "tt.expand",
+)
 _PLUMBING = re.compile(r"pge|plt|broadcast|vload|store")
 _COUNTER = "hivm.multi_buffer_counter_for"
 """It marks the variable that says whose turn it is in a double buffer."""
@@ -170,6 +180,34 @@ def _vector_function(call: Op, parent: Op) -> Step:
     work = (op for op in call.walk() if op.name.startswith("ave.") and not _PLUMBING.search(op.name))
     lines = tuple(sorted({op.location for op in work if op.location}))
     return Step(tr("vector function"), "vector", call.location or next(iter(lines), None), "registers", lines)
+
+
+def with_fused_lines(program: Program, source: Module) -> Program:
+    """The compiler keeps only one line of those that it fuses. The unmarked arithmetic that leads to it is added."""
+    marked = {line for step in program.steps if step.unit for line in (step.location, *step.inner_lines)}
+    on_data = [op for op in source.walk() if _is_arithmetic_on_data(op)]
+
+    def widened(step: Step) -> Step:
+        found = [op for op in on_data if op.location in (step.location, *step.inner_lines)]
+        for op in found:
+            producers = (each.producer for each in op.operands)
+            found += [
+                each
+                for each in producers
+                if each in on_data
+                and each not in found
+                and (each.location not in marked or each.location == op.location)
+            ]
+        return replace(step, inner_lines=(*step.inner_lines, *(op.location for op in found if op.location)))
+
+    return replace(
+        program, steps=tuple(widened(each) if each.unit == "registers" else each for each in program.steps)
+    )
+
+
+def _is_arithmetic_on_data(op: Op) -> bool:
+    is_arithmetic = op.name.startswith(_ARITHMETIC) and any(each.type.shape for each in op.operands)
+    return is_arithmetic and any(each.name == "tt.load" for value in op.operands for each in sources(value))
 
 
 def _step(op: Op, parent: Op) -> Step | None:

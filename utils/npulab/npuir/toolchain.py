@@ -33,12 +33,9 @@ _WITHOUT_PLAN = (
     "--bishengir-print-ir-before=hivm-inject-sync",
     "--bishengir-print-ir-after=hivm-inject-sync",
 )
-# The passes that follow spread each vector's lanes over the registers. A failed attempt shows only as a dump.
-# The second dump has the tables of constants, which stand outside the functions.
-_WITH_REGISTERS = (
-    "--mlir-print-ir-before=analyze-vector-layout,convert-hivm-to-std",
-    "--mlir-print-ir-after-failure",
-)
+# The passes after the first spread each vector's lanes over the registers. The second dump has the tables of
+# constants, which stand outside the functions.
+_WITH_REGISTERS = ("--mlir-print-ir-before=analyze-vector-layout,convert-hivm-to-std",)
 _TABLE = re.compile(r'^ *"memref.global".*\n', re.MULTILINE)
 _FLAGS = (
     "--enable-debug-info=true",
@@ -52,7 +49,7 @@ _READABLE = ("--mlir-print-debuginfo", "--mlir-print-local-scope", "--mlir-disab
 _REACHED_HIVMC = "External hivmc run fails"
 _GENERIC = "--mlir-print-op-generic"
 _DUMP = re.compile(
-    r'^(// -----// IR Dump .*\n)("(?:builtin.module|func.func)".*\n(?:[ ^].*\n|\n)*\}\).*\n)', re.MULTILINE
+    r'^// -----// IR Dump .*\n("(?:builtin.module|func.func)".*\n(?:[ ^].*\n|\n)*\}\).*\n)', re.MULTILINE
 )
 _FUNCTION_NAME = re.compile(r'\A"func.func".*sym_name = "(\w+)"')
 _TRY_AGAIN = tr("Check that the machine has free memory and disk space, and try again.")
@@ -129,15 +126,14 @@ def lower(linalg: str, chip: Chip, version: str, options: Sequence[str]) -> Outp
         ran = _run(_bishengir(chip, version, "compile"), flags, work)
         plans = [plan.read_text(encoding="utf-8") for plan in sorted(work.glob("memory_info*.json"))]
     # The compiler may try several times, so the last dump of each function is the one that counts.
-    dumps = (text for title, text in _DUMP.findall(ran.stderr) if " Failed " not in title)
-    functions = {tuple(_FUNCTION_NAME.findall(text)): text for text in dumps}
+    functions = {tuple(_FUNCTION_NAME.findall(text)): text for text in _DUMP.findall(ran.stderr)}
     if chip.series.has_registers:
         functions[()] = "".join(_TABLE.findall(functions.get((), "")))
     hivm = "".join(functions.values())
     accepted = ran.returncode == 0 or _REACHED_HIVMC in ran.stderr
     if accepted and not hivm:
         raise _no_verdict(tr("printed no code"))
-    return Output(accepted, _DUMP.sub(r"\1", ran.stderr), linalg, hivm if accepted else "", plans)
+    return Output(accepted, _DUMP.sub("", ran.stderr), linalg, hivm if accepted else "", plans)
 
 
 def pretty(hivm: str, chip: Chip, version: str) -> str:

@@ -46,6 +46,13 @@ _ADVICE = {
         "Triton-Ascend cannot make an address from this operation. One known cause is a tile of one element. "
         "Give such a tile at least two, and mask the one that you do not need."
     ),
+    "does not reference a valid function": tr(
+        "A combine function cannot have a return inside an if. Write one return, with tl.where(condition, a, b)."
+    ),
+    "semX87DoubleExtended": tr(
+        "Triton-Ascend 3.2.0 cannot make a constant of fp8, such as the padding of a masked load. Load the bytes "
+        "from tensor.view(torch.int8), and use .to(tl.float8e4nv, bitcast=True) on them."
+    ),
     "Unknown command line": tr("This version of the compiler does not have one of the launch's options."),
     "for the --": tr("One of the launch's options has a value that the compiler does not accept."),
 }

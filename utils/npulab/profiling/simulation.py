@@ -18,7 +18,7 @@ from npulab.language import tr
 from npulab.launch import Launch, require_launches
 from npulab.npuir.compiled import Compiled
 from npulab.npuir.verdict import require_accepted
-from npulab.profiling import dry_run
+from npulab.profiling import dry_run, roofline
 from npulab.pto.estimate import Estimate
 from npulab.pto.graphs import Body
 from npulab.timing import kernels, operators, perfetto, pypto
@@ -198,18 +198,15 @@ class Simulation:
         return "\n".join([*lines, *map(str, self.advice)])
 
 
-def simulate(fn: Callable[..., Any], *inputs: Any, chip: str | None = None) -> Simulation:
+def simulate(fn: Callable[..., Any], *inputs: Any, chip: str | None = None) -> Simulation | roofline.Bound:
     """Predicts the time of each Triton launch, torch operator or PyPTO launch in `fn(*inputs)`.
 
     `chip` is by default the model that is nearest to this host's NPU, or else "Ascend910B3". PyPTO's cost
-    model has a chip of its own.
+    model has a chip of its own. An Ascend 950 has no model, and gets counts and a roofline.
     """
     if chip and not chips.find(chip).series.is_timed:
-        raise Unavailable(
-            tr(
-                "We know of no kernel's measured time on the {chip}, so there is no timing model for it."
-            ).format(chip=chip)
-        )
+        require_launcher(fn, "The first argument")
+        return roofline.bound(fn, inputs, chips.find(chip))
     result = run(fn, inputs, chips.find(chip) if chip else None, inside=True)
     if chip and result.kernels:
         warnings.warn(f"PyPTO's cost model has a chip of its own, and ignores chip={chip!r}.", stacklevel=2)

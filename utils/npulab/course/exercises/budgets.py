@@ -34,8 +34,6 @@ class Budget(ABC):
     """What to try, shown when the budget is missed."""
     case: str | None = None
     """The name of the one case that it applies to; all cases if None."""
-    chip: str | None = None
-    """The exercise's second chip, if it applies only there."""
     compiler: str = versions.DEFAULT_COMPILER
 
     @abstractmethod

@@ -161,8 +161,6 @@ def _pass(task: Exercise, case: Case, attempt: Attempt) -> str:
     )
     inspection = verify(first, _on_host(task.reference)).inspection
     for budget in (each for each in task.budgets if each.case in (None, case.name)):
-        if budget.chip not in (None, chips.target().name):
-            continue
         if missed := budget.missed(Evidence(attempt.fn, attempt.inputs, inspection)):
             raise _over_budget(missed, budget.advice)
     attempt.policy.enforce(inspection.findings)

@@ -1,9 +1,10 @@
 """The `ave` dialect: vector functions, which work on registers under masks, and not on whole buffers.
 
 The meaning of each operation is from AscendNPU IR's source (bishengir/Dialect/HIVMAVE). The code is taken before
-the compiler spreads narrow lanes over a register, so lane i of a vector is always its element i.
+the compiler spreads narrow lanes over a register, so lane i of a vector is its element i.
 """
 
+import math
 from typing import Any
 
 import ml_dtypes
@@ -20,7 +21,7 @@ from npulab.executor.views import View
 from npulab.language import tr
 from npulab.mlir.ir import Op, Value
 
-_BLOCK_BYTES = 32
+_BLOCK_BYTES, _MASK_BITS = 32, 256
 _REDUCTIONS = {"add": np.add, "max": np.maximum, "min": np.minimum, "xori": np.bitwise_xor}
 
 
@@ -103,7 +104,19 @@ def _convert(op: Op) -> Function:
         return _masked(op, lambda x: convert(np.clip(widened(x), -largest, largest)))
     if is_float(target) and not is_float(source) and mode in ("trunc", "floor", "ceil"):
         return _masked(op, lambda x: vector.narrowed(convert(x).astype(np.float64), target, mode))
-    return _masked(op, convert)
+    if op.type.shape == op.operands[0].type.shape:
+        return _masked(op, convert)
+    # It fills the even or the odd lanes of a whole register, or takes them from one.
+    part = slice(int(op.attributes["part"] == "part_odd"), None, 2)
+    if op.type.shape < op.operands[0].type.shape:
+        return lambda x, mask: convert(x[..., part]).astype(target)
+
+    def spread(x: Any, mask: Any) -> Any:
+        lanes = np.zeros(x.shape[:-1] + op.type.shape, target)
+        lanes[..., part] = np.where(mask, convert(x), 0)
+        return lanes
+
+    return spread
 
 
 def _first_lanes(op: Op) -> Function:
@@ -188,29 +201,39 @@ def same_register(op: Op) -> Function:
         raise missing(op, tr("a view of bytes as bits"))
 
     def cast(x: Any) -> Any:
-        lanes = np.ascontiguousarray(x if source.shape else np.asarray(x)[..., None]).view(target.dtype)
-        return _resized(lanes, *target.shape, fill) if target.shape else lanes[..., 0][()]
+        front = np.shape(x)[: np.ndim(x) - len(source.shape)]
+        lanes = np.ascontiguousarray(x).reshape(*front, -1).view(target.dtype)
+        return _resized(lanes, math.prod(target.shape), fill).reshape(front + target.shape)[()]
 
     return cast
+
+
+def _read(core: Core, view: View, at: Any, lanes: Any) -> Any:
+    return view.memory.take(across(element_offset(core, view, at), 1) + lanes, mode="wrap")
 
 
 def _load(op: Op) -> Function:
     """It has no mask. Lanes past the end of the buffer get whatever lies there."""
     pattern = op.attributes["pattern"]
+    if pattern.startswith("DINTLV"):
+        halves = [2 * _lanes(op), 2 * _lanes(op) + 1]
+        return lambda core, view, *at: [_read(core, view, at, half) for half in halves]
     if not pattern.startswith(("NORM", "BRC")) or len(op.results) > 1:
         raise missing(op, f"{op.name} {pattern}")
+    if "1xi1 processed" in op.attributes:
+        # For one bool, the compiler loads a whole mask register, whatever its type says, from an offset in bytes.
+        bits = np.arange(_MASK_BITS)
+        return lambda core, view, *at: view.memory.take(
+            across(view.offset + 8 * sum(at[-1:]), 1) + bits, mode="wrap"
+        )
     lanes = _lanes(op) * (pattern == "NORM")
-    return lambda core, view, *at: view.memory.take(
-        across(element_offset(core, view, at), 1) + lanes, mode="wrap"
-    )
+    return lambda core, view, *at: _read(core, view, at, lanes)
 
 
 def _gather(op: Op) -> Function:
     def gather(core: Core, view: View, *operands: Any) -> Any:
         *at, lanes, mask = operands
-        found = view.memory.take(
-            across(element_offset(core, view, at), 1) + lanes.astype(np.int64), mode="wrap"
-        )
+        found = _read(core, view, at, lanes.astype(np.int64))
         return np.where(mask, found, np.zeros((), found.dtype))
 
     return gather
