@@ -29,6 +29,22 @@ _MOST_CALLS = 64
 _ANY = 256
 """Stands for a number that is known only at run time. As an offset or a stride, it is aligned."""
 _SHORTEST_LOOP = 32
+_ON_MASKS = ("vcmp", "vsel", "vnot", "vand", "vor")
+_PLAIN = (
+    "load",
+    "store",
+    "copy",
+    "vbrc",
+    "varange",
+    "vcast",
+    "vadd",
+    "vsub",
+    "vmul",
+    "vdiv",
+    "vmax",
+    "vmin",
+    "vexp",
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -97,9 +113,7 @@ def _argument(op: Op, place: int, instances: Instances) -> list[Any]:
     """What cannot change a routine's path is left out, so that more calls are the same."""
     operand, operation = op.operands[place], op.attributes["operation"].name
     if operand.type.space:
-        view = instances.view(operand, offsets=operand.type.space == "ub")
-        in_block = BLOCK * 8 if operand.type.element == "i1" else BLOCK // operand.type.dtype.itemsize
-        return [view.offset % in_block, *view.sizes, *view.strides]
+        return _layout(operand, instances)
     if operand.type.element.startswith(("f", "bf")):
         return [0]
     if operation.endswith("mmadL1") and operand.type.element != "i1":
@@ -109,6 +123,13 @@ def _argument(op: Op, place: int, instances: Instances) -> list[Any]:
     if constant(operand) is not None or (operation.endswith("load") and operand.type.element == "index"):
         return [instances.value(operand)]
     return [1]
+
+
+def _layout(buffer: Value, instances: Instances) -> list[Any]:
+    """Its offset in its first block, its sizes and its strides."""
+    view = instances.view(buffer, offsets=buffer.type.space == "ub")
+    in_block = BLOCK * 8 if buffer.type.element == "i1" else BLOCK // buffer.type.dtype.itemsize
+    return [view.offset % in_block, *view.sizes, *view.strides]
 
 
 def elements(call: Call) -> int:
@@ -152,14 +173,34 @@ class _Typical(Instances):
         return np.int64(_ANY if (known := _in_second_iteration(value)) is None else known)
 
 
+def _may_loop(op: Op, typical: Instances) -> bool:
+    """Most operations are on one aligned run of elements, where their routines never loop. To ask takes time."""
+    name, buffers = op.name.rpartition(".")[2], [each for each in op.operands if each.type.space]
+    if not _is_routine(op.name) or (op.parent and "hivm.unlikely_condition" in op.parent.attributes):
+        return False  # Filling the padding of a ragged tile does not count.
+    return name not in (*_PLAIN, *_ON_MASKS) or not all(
+        (each.type.dtype.itemsize in (2, 4) or (each.type.element == "i1" and name in _ON_MASKS))
+        and len(each.type.shape) == 1
+        and _layout(each, typical)[::2] == [0, 1]
+        for each in buffers
+    )
+
+
+def _on_vector_cores(module: Module) -> Iterator[tuple[Op, Instances]]:
+    for function in module.entries:
+        typical = _Typical.of(function, Inputs(SimpleNamespace(number=[0]), {}, np.asarray))
+        yield from () if is_cube(function) else ((op, typical) for op in function.walk())
+
+
 def scalar_lines(module: Module) -> set[Location | None]:
-    """The lines whose routine takes its scalar path. Filling the padding of a ragged tile does not count."""
-    found = {}
+    """The lines whose routine takes its scalar path."""
     with numerics():
-        for function in (each for each in with_calls(module).entries if not is_cube(each)):
-            typical = _Typical.of(function, Inputs(SimpleNamespace(number=[0]), {}, np.asarray))
-            for op in function.walk():
-                if op.name == CALL and op.parent and "hivm.unlikely_condition" not in op.parent.attributes:
-                    found[op] = calls_of(op, typical)[0][0]
+        if not any(itertools.starmap(_may_loop, _on_vector_cores(module))):
+            return set()
+        found = {
+            op: calls_of(op, typical)[0][0]
+            for op, typical in _on_vector_cores(with_calls(module))
+            if op.name == CALL and _may_loop(op.attributes["operation"], typical)
+        }
     known = traces(found.values())
     return {op.location for op, call in found.items() if is_scalar_loop(call, known[call] or ())}
