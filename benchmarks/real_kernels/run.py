@@ -49,7 +49,7 @@ class Results(Observer):
 
     def __init__(self, suite: Suite, file: Path, seconds: float) -> None:
         self.suite, self.file, self.seconds, self.launches = suite, file, seconds, 0
-        signal.signal(signal.SIGPROF, lambda *_: pytest.fail(f"over the limit of {seconds:g} s"))
+        signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"over the limit of {seconds:g} s"))
 
     def ended(self, call: KernelCall) -> None:
         self.launches += 1
@@ -69,10 +69,10 @@ class Results(Observer):
     def pytest_runtest_logstart(self) -> None:
         torch.manual_seed(0)
         self.launches = 0
-        signal.setitimer(signal.ITIMER_PROF, self.seconds, 1)
+        signal.setitimer(signal.ITIMER_REAL, self.seconds, 5)
 
     def pytest_runtest_logfinish(self) -> None:
-        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.launches += len(
@@ -172,5 +172,5 @@ if __name__ == "__main__":
     parser.add_argument("--sample", type=int, help="this many files, drawn at random with a fixed seed")
     parser.add_argument("--only", default="*", metavar="PATTERN", help="only the files with such a name")
     parser.add_argument("--again", action="store_true", help="also run the files that had a failure")
-    parser.add_argument("--seconds", type=float, default=30, help="processor time for one test")
+    parser.add_argument("--seconds", type=float, default=60, help="the time limit of one test")
     main(parser.parse_args())

@@ -49,6 +49,12 @@ def _liger(root: Path) -> Iterable[Path]:
     return (file for file in root.glob("test/transformers/test_*.py") if file.stem[5:] in operators)
 
 
+def _pypto_models(root: Path) -> Iterable[Path]:
+    """Those that need one NPU."""
+    files = _matching("models/**/*.py", having="\ndef test_")(root)
+    return (file for file in files if "mark.world_size" not in file.read_text())
+
+
 def _sgl(root: Path) -> Iterable[Path]:
     """Its other tests are for kernels in Ascend C."""
     files = _matching("tests/python/sgl_kernel_npu/test_*.py", having="from sgl_kernel_npu.")(root)
@@ -69,9 +75,13 @@ SUITES = {
         imports=("flag_gems",),
     ),
     "pypto-examples": Suite(_matching("examples/0[012]_*/**/*.py"), None, imports=("pypto",)),
-    "pypto-models": Suite(_matching("models/**/*.py", having="\ndef test_"), first_case, imports=("pypto",)),
+    "pypto-models": Suite(_pypto_models, first_case, imports=("pypto",)),
     "liger": Suite(
-        _liger, smallest_of_each, path=("src", "."), imports=("test.utils", "liger_kernel.transformers")
+        _liger,
+        smallest_of_each,
+        options=("--npulab", "-k", "not dtensor"),
+        path=("src", "."),
+        imports=("test.utils", "liger_kernel.transformers"),
     ),
     "vllm-ascend": Suite(
         _matching("tests/e2e/**/triton/test_*.py"),

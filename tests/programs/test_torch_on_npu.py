@@ -222,6 +222,10 @@ def test_an_operator_does_what_it_does_on_the_host(compute):
     torch.testing.assert_close(result.cpu(), compute(host), rtol=0, atol=0)
 
 
+def test_uniform_numbers_may_be_whole():
+    assert torch.empty(99, dtype=torch.int32, device="npu").uniform_(2, 4).unique().tolist() == [2, 3]
+
+
 def test_free_memory_and_a_generator_that_kernels_can_advance():
     free, total = torch.npu.mem_get_info()
     assert 0 < free < total == torch.npu.get_device_properties(0).total_memory

@@ -61,12 +61,20 @@ def install(module: ModuleType) -> None:
     # A device's backward pass has a thread of its own, which Ctrl-C and a test's time limit do not reach.
     torch.autograd.set_multithreading_enabled(False)
     _aten.impl("record_stream", lambda tensor, stream: None, "PrivateUse1")
+    _aten.impl("uniform_", _uniform, "PrivateUse1")
     for names, dtype in ((_IN_LOW_PRECISION, None), (_IN_FLOAT32, torch.float32)):
         for name in names.split():
             _aten.impl(name, functools.partial(_autocast, name, dtype), "AutocastPrivateUse1")
     # A project replaces our operators as it would torch_npu's.
     warnings.filterwarnings("ignore", message="(?s).*Overriding a previously registered kernel.*PrivateUse1")
     _compile_without_inductor()
+
+
+def _uniform(tensor: torch.Tensor, *bounds: float, **generator: Any) -> torch.Tensor:
+    """An NPU takes integers too, and the vendors' tests use that."""
+    dtype = tensor.dtype if tensor.is_floating_point() or tensor.is_complex() else torch.float32
+    drawn = torch.empty_like(tensor, dtype=dtype, device="cpu").uniform_(*bounds, **generator)
+    return torch.ops.aten._copy_from(drawn, tensor)
 
 
 def _autocast(name: str, dtype: torch.dtype | None, *args: Any, **kwargs: Any) -> Any:
