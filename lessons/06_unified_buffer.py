@@ -35,6 +35,10 @@ lab.draw("ub_trip")
 
 # %% [markdown]
 # Here is an addition in the style that GPU tutorials use: each program handles one block, and stops.
+#
+# $$
+# \mathrm{total}_i = x_i + y_i
+# $$
 
 
 # %% tags=["kernel"]
@@ -61,9 +65,8 @@ y = torch.randn(100_000, device=lab.device)
 lab.check(add_once, torch.add, x, y)
 
 # %% [markdown]
-# `lab.compile_for_npu` runs a function, passes each kernel that it launches to Huawei's compiler, and reports
-# the result. It needs no NPU. The report names the chip that it compiled for, the Ascend 910B3, and the
-# compiler, `ascendnpu-ir`, with its version. We start with its memory map.
+# `lab.compile_for_npu` passes each kernel that a function launches to Huawei's compiler, and reports the
+# result. It needs no NPU. We start with the report's memory map.
 #
 # **Predict:** the kernel names five tiles, `offsets`, `mask`, `x`, `y` and `total`, of 8,192 elements each.
 # How many of them need a buffer?
@@ -71,37 +74,74 @@ lab.check(add_once, torch.add, x, y)
 # %%
 lab.compile_for_npu(add_once, x, y).memory
 
+# %% tags=["figures"]
+quoted("8 bytes for each element", _.ub_bytes / 8192)
+
 # %% [markdown]
-# Only two. Addresses increase from left to right, and the program runs from top to bottom. Each box is one
-# buffer. Its width is its size. Its height is its **lifetime**, from the operation that fills it to the last
-# operation that needs it. The boxes for `x` and `y` are 8,192 × 4 bytes, or 32 KiB, each.
+# Only two. Each box is one buffer, and the program runs from top to bottom. A box's width is its size. Its
+# height is its **lifetime**, from the operation that fills it to the last operation that needs it.
 #
-# `offsets` and `mask` take no space. They describe one continuous range of memory, so the compiler turns them
-# into a start and a length. `total` needs no buffer of its own either. Nothing needs `x` after the addition,
-# so the sum overwrites it, **in place**. That is why the first box is taller. Only the tiles that are in use
-# *at the same moment* need space, and here that is 8 bytes for each element of the block.
-#
-# ## Overflow
-#
-# The UB holds 196,608 bytes, so the largest block for this kernel is 196,608 ÷ 8 = 24,576 elements. We now
-# use a larger block on purpose.
+# `offsets` and `mask` describe one continuous range of memory, so the compiler turns them into a start and a
+# length. Nothing needs `x` after the addition, so `total` overwrites it, **in place**. Only the tiles that
+# are in use *at the same moment* need space: here, 8 bytes for each element of the block. The UB holds
+# 196,608 bytes, so a block of 32,768 must overflow it.
 
 # %%
 lab.compile_for_npu(partial(add_once, block=32768), x, y).memory
+
+# %% tags=["figures"]
+quoted("2,097,152 bits are the 256 KiB", 8 * _.ub_bytes, _.ub_bytes / 1024, within=0)
 
 # %% [markdown]
 # The second buffer goes past the end of the UB. On an NPU this launch fails with the message at the top of
 # the lesson. That message counts in bits: 2,097,152 bits are the 256 KiB in the picture. `lab.check` reports
 # it as a `ub-overflow`. Notice that the size of the *tensor* does not matter. Only the size of the block
 # does.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): the largest block
 #
-# ## Tiny blocks are not the fix
+# This kernel computes `x * y + z` on float32 vectors. Calculate the largest `block` that fits in the UB,
+# before you run the cell.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def multiply_add_kernel(x_ptr, y_ptr, z_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    mask = offsets < n
+    x = tl.load(x_ptr + offsets, mask=mask)
+    y = tl.load(y_ptr + offsets, mask=mask)
+    z = tl.load(z_ptr + offsets, mask=mask)
+    tl.store(out_ptr + offsets, x * y + z, mask=mask)
+
+
+def multiply_add(x, y, z):
+    # BEGIN SOLUTION
+    block = 16384
+    # STUB: block = 65536
+    # END SOLUTION
+    out = torch.empty_like(x)
+    multiply_add_kernel[(triton.cdiv(len(x), block),)](x, y, z, out, len(x), BLOCK=block)
+    return out
+
+
+lab.exercise("06-largest-block", multiply_add)
+
+# %% [markdown] tags=["hint"]
+# How many tiles are in use just after the third load? The results can overwrite one of them.
+
+# %% [markdown] tags=["solution"]
+# Three tiles need 12 bytes an element, and 196,608 ÷ 12 = 16,384. The product and the sum are computed in
+# place.
+
+# %% [markdown]
+# ## The grid for the cores, the block for the UB
 #
-# A tiny block always fits in the UB. But in this kernel, each block needs a program. As lesson 01 said, only 40
-# programs run at once, one on each vector core, and a launch may have at most 65,535 programs. With blocks of
-# 16, a tensor of 2²⁰ elements needs 65,536. Triton-Ascend 3.2.2 and later would accept that grid, and add a
-# loop over the programs, unless the kernel has an atomic. In this lesson we want to write the loop ourselves,
-# so we switch that off with an environment variable.
+# A tiny block always fits. But in this kernel each block needs a program, and a launch may have at most
+# 65,535 programs. With blocks of 16, a tensor of 2²⁰ elements needs 65,536. (Triton-Ascend 3.2.2 and later
+# would add a loop over the programs for us. We want to write that loop ourselves, so we switch this off with
+# an environment variable.)
 
 # %%
 os.environ["TRITON_ALL_BLOCKS_PARALLEL"] = "0"
@@ -153,11 +193,9 @@ report = lab.compile_for_npu(add, x, y)
 report.pipes
 
 # %% [markdown]
-# Each column is a pipe. Each box is one of the compiler's operations, beside the line that it came from. Follow
-# the solid arrows: `vadd`, the vector addition, waits for the loads, and `store` waits for `vadd`. (The white
-# `vbrc` boxes fill a buffer with zeros before a masked load. They run only for a block that is not full. Do not
-# rely on those zeros unless you asked for them with `other=0.0`, because Triton does not guarantee them, and
-# releases after 3.2 may leave them out.)
+# Each column is a pipe, and each box is one of the compiler's operations. Follow the solid arrows: `vadd`,
+# the vector addition, waits for the loads, and `store` waits for `vadd`. (The white `vbrc` boxes fill a
+# buffer with zeros, for a block that is not full. Rely on such zeros only if you wrote `other=0.0`.)
 #
 # The dashed arrows point upwards, because they lead to a later iteration of the loop. A load must not refill
 # a buffer until `vadd` has finished reading it. And `vadd` must not overwrite a sum that is still being
@@ -168,15 +206,9 @@ report.pipes
 lab.draw("ub_overlap")
 
 # %% [markdown]
-# With two sets of buffers, MTE2 loads block 2 while the vector unit works on block 1. The loop then runs at
-# the speed of its slowest pipe.
-#
-# ## Double buffering in a simulation
-#
-# That picture was only a sketch. `lab.simulate` draws the same kind of picture for our real kernel. It takes
-# the compiler's operations and flags, and predicts their times with a **timing model** of the chip. The
-# result is a *simulated* time and not a measurement. The model needs no values, so `torch.empty` is enough
-# for the inputs.
+# That picture is a sketch. `lab.simulate` draws one for our real kernel. It takes the compiler's operations
+# and flags, and predicts their times with a **timing model** of the chip. The result is a *simulated* time
+# and not a measurement. The model needs no values, so `torch.empty` is enough for the inputs.
 #
 # We use tensors of 2²² elements. They fit in the chip's **L2 cache**, which holds recently used data and is
 # faster than global memory. So the cores wait less for memory, and the effect of the pipes is easier to see.
@@ -186,7 +218,8 @@ lab.draw("ub_overlap")
 # %%
 cached = torch.empty(2**22, device=lab.device), torch.empty(2**22, device=lab.device)
 add_on_40_cores = partial(add, programs=40)
-lab.simulate(partial(add_on_40_cores, block=1024, multibuffer=False), *cached)
+one_copy = lab.simulate(partial(add_on_40_cores, block=1024, multibuffer=False), *cached)
+one_copy
 
 # %% [markdown]
 # This kind of chart is a **swimlane**: time runs to the right, and each row shows when one part of the chip
@@ -194,18 +227,23 @@ lab.simulate(partial(add_on_40_cores, block=1024, multibuffer=False), *cached)
 # that the bytes need at full bandwidth. The lower panel shows the first iterations of one program, with a row
 # for each pipe. (The long bar of the scalar unit is the time to start the program.)
 #
-# Look at the gaps in the lower panel. The loads, the addition and the store run one after the other. MTE2
-# works only about half of the time.
+# Look at the gaps in the lower panel. The loads, the addition and the store run one after the other.
 #
 # **Predict:** with double buffering, which gaps will disappear?
 
 # %%
 lab.simulate(partial(add_on_40_cores, block=1024), *cached)
 
+# %% tags=["figures"]
+quoted("about half as long", 0.4 < _.duration_us / one_copy.duration_us < 0.62)
+quoted("The vector unit is still mostly idle", _.pipes_us["aiv_vec"] < _.duration_us / 2)
+
 # %% [markdown]
-# Now a dark iteration and a light iteration are in progress at the same time. MTE2 and MTE3 work almost
-# without a gap, and the simulated time is about half as long. The vector unit is still mostly idle, because
-# an addition is very little work.
+# Now a dark iteration and a light iteration are in progress at the same time. The loads of one overlap the
+# store of the other, and the simulated time is about half as long. The vector unit is still mostly idle,
+# because an addition is very little work.
+#
+# ## What double buffering costs
 #
 # The cost of double buffering is space in the UB. The memory map shows how much, for our default block of
 # 4,096.
@@ -213,18 +251,23 @@ lab.simulate(partial(add_on_40_cores, block=1024), *cached)
 # %%
 report.memory
 
+# %% tags=["figures"]
+quoted("24 bytes an element. The kernel without", _.ub_bytes / 4096)
+
 # %% [markdown]
 # Every buffer now has a second copy, drawn with a dashed outline. There is enough space, so the compiler has
 # also given the sum its own buffer. Then the store of one block does not delay the load of another. That
 # makes 3 tiles × 2 copies × 4 bytes, or 24 bytes an element. The kernel without a loop needed 8.
 #
-# ## An overflow with no error
-#
 # **Predict:** at 24 bytes an element, which of the blocks 2,048, 8,192, 16,384 and 32,768 will fit?
 
 # %%
-for block in (2048, 8192, 16384, 32768):
-    display(lab.compile_for_npu(partial(add, block=block), x, y).summary)
+reports = [lab.compile_for_npu(partial(add, block=block), x, y) for block in (2048, 8192, 16384, 32768)]
+display(*(each.summary for each in reports))
+
+# %% tags=["figures"]
+quoted("8,192 fills the UB exactly", reports[1].ub_bytes == 196_608 and reports[1].double_buffered)
+quoted("dropped double buffering", reports[2].ok and not reports[2].double_buffered)
 
 # %% [markdown]
 # 8,192 fills the UB exactly. 16,384 should be much too large, but it compiles. Read its line: two copies did
@@ -232,13 +275,44 @@ for block in (2048, 8192, 16384, 32768):
 # in place, so the kernel needs 8 bytes an element again. The result is still right, so no test of the values
 # shows that the pipes now wait for each other.
 #
-# An older compiler refuses the same kernel, unless you ask for single buffers yourself with
-# `multibuffer=False`.
+# Version 1.0.0 of the compiler is stricter. It refuses that kernel, unless you pass `multibuffer=False`
+# yourself. To see that, add `compiler="1.0.0"` to the call of `lab.compile_for_npu`.
 
-# %%
-large = partial(add, block=16384)
-display(lab.compile_for_npu(large, x, y, compiler="1.0.0").summary)
-display(lab.compile_for_npu(partial(large, multibuffer=False), x, y, compiler="1.0.0").summary)
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): keep both copies
+#
+# This kernel multiplies two **float16** vectors. It compiles and its result is right, but it is not double
+# buffered. Set `block` to the largest power of two that is.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def multiply_kernel(x_ptr, y_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
+        offsets = block * BLOCK + tl.arange(0, BLOCK)
+        x = tl.load(x_ptr + offsets, mask=offsets < n)
+        y = tl.load(y_ptr + offsets, mask=offsets < n)
+        tl.store(out_ptr + offsets, x * y, mask=offsets < n)
+
+
+def multiply(x, y):
+    # BEGIN SOLUTION
+    block = 16384
+    # STUB: block = 32768
+    # END SOLUTION
+    out = torch.empty_like(x)
+    multiply_kernel[(lab.vector_cores,)](x, y, out, len(x), BLOCK=block)
+    return out
+
+
+lab.exercise("06-both-copies", multiply)
+
+# %% [markdown] tags=["hint"]
+# Count as we did for `add`: tiles × copies × bytes. A float16 element has 2 bytes.
+
+# %% [markdown] tags=["solution"]
+# 3 tiles × 2 copies × 2 bytes are 12 bytes an element, so 16,384 fills the UB. The best block depends on the
+# dtype.
 
 # %% [markdown]
 # ## The cost of small tiles
@@ -249,21 +323,31 @@ display(lab.compile_for_npu(partial(large, multibuffer=False), x, y, compiler="1
 # %%
 lab.sweep(add_on_40_cores, *cached, block=[256, 1024, 4096], multibuffer=[False, True])
 
+# %% tags=["figures"]
+single, double = ([trial.duration_us for trial in _.trials[side::2]] for side in (0, 1))
+quoted("more than twice as slow as", single[0] > 2 * single[2] and double[0] > 2 * double[2])
+quoted(
+    "gains most for the two smaller blocks",
+    min(single[i] / double[i] for i in (0, 1)) > single[2] / double[2],
+)
+
 # %% [markdown]
 # Read each column from the top. A block of 256 is more than twice as slow as a block of 4,096, although the
 # kernel moves the same bytes. Each transfer has a **latency**: a fixed delay before its data arrives,
-# whatever its size. In the timing model, a transfer of 256 float32 elements spends about 20 clock cycles on
-# its data and 240 cycles on the latency. Small tiles need many transfers, so the latency is most of their
-# time.
+# whatever its size. Small tiles need many transfers, so the latency is most of their time.
 #
-# Now compare the two columns. Double buffering halves the time for the two smaller blocks. With blocks of
-# 4,096 it gains little, because the kernel already uses most of the memory's bandwidth: while one core waits,
-# the other cores copy.
+# Now compare the two columns. Double buffering gains most for the two smaller blocks. With blocks of 4,096,
+# the kernel already uses most of the memory's bandwidth: while one core waits, the other cores copy.
 #
 # So a good choice is **the largest block that keeps double buffering**. For a first estimate, count the tiles
-# that one iteration loads or stores. Multiply by the bytes in an element, and by two. Divide 196,608 by the
-# result. Then check with the compiler, because reductions, casts and comparisons need temporary buffers that
-# your source does not show.
+# that one iteration loads or stores:
+#
+# $$
+# \mathrm{BLOCK} \le \frac{196608}{2 \cdot t \cdot b}
+# $$
+#
+# Here $t$ is that number of tiles, and $b$ is the number of bytes in an element. Then check with the
+# compiler, because reductions, casts and comparisons need temporary buffers that your source does not show.
 #
 # ## Rows are aligned to 32 bytes
 #
@@ -278,6 +362,12 @@ lab.draw("ub_padding")
 # %% [markdown]
 # The obvious kernel for scaling such points takes a tile of 1,024 rows. The tile is four columns wide, which
 # is the next power of two, and the fourth column is masked.
+#
+# $$
+# \mathrm{out}_{r,c} = \mathrm{factor} \cdot \mathrm{points}_{r,c}
+# $$
+#
+# **Predict:** that is 4,096 lanes of float32, or 16 KiB. How large is each buffer?
 
 
 # %% tags=["kernel"]
@@ -297,39 +387,55 @@ def scale_rows(points, factor):
     return out
 
 
+# %%
+points = torch.randn(50_000, 3, device=lab.device)
+lab.check(scale_rows, torch.mul, points, 2.5)
+lab.compile_for_npu(scale_rows, points, 2.5).memory
+
+# %% tags=["figures"]
+quoted("Each takes 32 KiB", _.ub_bytes / 4 / 1024)
+
 # %% [markdown]
-# But scaling does the same to every number, so the end of a row does not matter. The kernel can treat the
-# same memory as one long row.
+# Each takes 32 KiB. Of every 32 bytes, only 12 are data. So keep a tile's last axis a multiple of 32 bytes,
+# which is 8 float32 or 16 float16 elements. For kernels that also use the cube unit, Huawei advises a
+# multiple of 512 bytes. (Unlike Triton on a GPU, Triton-Ascend also accepts a tile that is exactly three
+# wide. It then flattens this kernel automatically.)
+
+# %% [markdown] tags=["task"]
+# ### Exercise 3 (quick): one long row
+#
+# Scaling does the same to every number, so the end of a row does not matter. `points` is contiguous, with `n`
+# rows of three. Treat its memory as one long row: define `offsets` and `mask` for a tile with one axis. The
+# kernel may use 64 KiB of the UB, half of what `scale_rows` uses.
 
 
-# %% tags=["kernel"]
+# %% tags=["exercise"]
 @triton.jit
 def scale_flat_kernel(points_ptr, out_ptr, n, factor, BLOCK: tl.constexpr):
-    for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
+    for block in range(tl.program_id(0), tl.cdiv(3 * n, BLOCK), tl.num_programs(0)):
+        # BEGIN SOLUTION
         offsets = block * BLOCK + tl.arange(0, BLOCK)
-        points = tl.load(points_ptr + offsets, mask=offsets < n)
-        tl.store(out_ptr + offsets, points * factor, mask=offsets < n)
+        mask = offsets < 3 * n
+        # END SOLUTION
+        tl.store(out_ptr + offsets, tl.load(points_ptr + offsets, mask=mask) * factor, mask=mask)
 
 
 def scale_flat(points, factor):
     out = torch.empty_like(points)
-    scale_flat_kernel[(lab.vector_cores,)](points, out, points.numel(), factor, BLOCK=4096)
+    scale_flat_kernel[(lab.vector_cores,)](points, out, len(points), factor, BLOCK=4096)
     return out
 
 
-# %%
-points = torch.randn(50_000, 3, device=lab.device)
-for scale in (scale_rows, scale_flat):
-    lab.check(scale, torch.mul, points, 2.5)
-    display(lab.compile_for_npu(scale, points, 2.5).summary)
+lab.exercise("06-one-row", scale_flat)
+
+# %% [markdown] tags=["hint"]
+# Follow `add_kernel`. How many numbers are there in `n` points?
+
+# %% [markdown] tags=["solution"]
+# The tile still has 4,096 lanes, but now all of them hold data and none is padded. Flatten a short last axis
+# whenever the computation allows it.
 
 # %% [markdown]
-# Both tiles have 4,096 lanes, but the narrow tile takes twice as much of the UB, and a quarter of its lanes
-# are masked. Of every 32 bytes, only 12 are data. So keep a tile's last axis a multiple of 32 bytes, which is
-# 8 float32 or 16 float16 elements. Flatten a short last axis when the computation allows it. For kernels that
-# also use the cube unit, Huawei advises a multiple of 512 bytes. (Unlike Triton on a GPU, Triton-Ascend also
-# accepts a tile that is exactly three wide. It then flattens this kernel automatically.)
-#
 # ## Profile: the grid and the block together
 #
 # Finally we profile three versions of the addition, and torch. This time the tensors have 60 million
@@ -345,22 +451,20 @@ versions = {
 }
 lab.profile(versions, a, b)
 
+# %% tags=["figures"]
+no_loop, small, large, builtin = _.simulated.duration_us / _.simulated.roofline_us
+quoted("is close to that bound, as torch is", max(large, builtin) < 1.2)
+quoted("The other two take more than twice as long", min(no_loop, small) > 2 * large)
+
 # %% [markdown]
 # All four move the same bytes, so they have the same roofline bound. In simulated time, the loop with large
-# blocks reaches that bound, as torch does. The other two take more than twice as long, for different reasons.
-# The version with no loop starts almost 60,000 programs, and spends most of its time on starting them. The
-# loop with blocks of 128 starts few programs, but it waits for the latency of many small transfers.
+# blocks is close to that bound, as torch is. The other two take more than twice as long, for different
+# reasons. The version with no loop starts almost 60,000 programs, and spends most of its time on starting
+# them. The loop with blocks of 128 starts few programs, but it waits for the latency of many small transfers.
 #
 # A GPU is different. It hides latency by switching between many programs, so the version with no loop is a
-# good choice there. This is the recording of `add` again, with a grid and a block that suit the device in its
-# title.
-
-# %%
-lab.recorded("add", add)
-
-# %% [markdown]
-# The dashed line is a plain copy of the same number of bytes. A kernel that reaches it has no overhead left
-# to remove. On both chips the goal is the same, but the grid and the block that reach it are different.
+# good choice there. On both chips the goal is the speed of a copy, but the grid and the block that reach it
+# differ.
 #
 # ## The whole report
 #
@@ -370,7 +474,7 @@ lab.recorded("add", add)
 # find `vadd` with a `wait_flag` before it and a `set_flag` after it.
 
 # %%
-lab.compile_for_npu(partial(add, block=8192), x, y)
+reports[1]
 
 # %% [markdown]
 # ## Exercises
@@ -379,7 +483,7 @@ lab.compile_for_npu(partial(add, block=8192), x, y)
 # `lab.simulate` shows why.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): make it fit
+# ### Exercise 4 (easy): make it fit
 #
 # This kernel computes `x + weight * (y - x)` for three contiguous 1-D float32 tensors of the same length. It
 # was written for a GPU: it starts a program for every block, and its block overflows the UB. Change it so
@@ -434,7 +538,7 @@ lab.exercise("06-blend", blend)
 # iterations. So a grid of one program for each core is also right for short tensors.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): a row longer than the UB
+# ### Exercise 5 (medium): a row longer than the UB
 #
 # `x` is a contiguous float32 matrix whose rows may have 100,000 elements, which is twice the whole UB. Return
 # each row's Euclidean norm, `tl.sqrt` of the sum of its squares, in a tensor of shape `(rows,)`. The loop
@@ -479,7 +583,60 @@ lab.exercise("06-row-norm", row_norm)
 # happens once for each row. Masked lanes load zero, which adds nothing.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): two passes on a budget
+# ### Exercise 6 (medium): short rows, and a time to beat
+#
+# `add_bias` computes `x + bias`. `x` is a contiguous float32 matrix with at most 64 columns, and `bias` has
+# one element for each column. The kernel below is right, it fits, and it is double buffered. But it takes one
+# row in each iteration, so its tiles are tiny. On 2²⁰ rows of 64, its simulated time is several milliseconds.
+# Make it take at most **650 µs**. (On `cuda`, a time to beat is not checked.)
+
+
+# %% tags=["exercise"]
+@triton.jit
+def add_bias_kernel(x_ptr, bias_ptr, out_ptr, rows, cols, ROWS: tl.constexpr, COLS: tl.constexpr):
+    # BEGIN SOLUTION
+    col = tl.arange(0, COLS)[None, :]
+    bias = tl.load(bias_ptr + col, mask=col < cols)
+    for block in range(tl.program_id(0), tl.cdiv(rows, ROWS), tl.num_programs(0)):
+        row = block * ROWS + tl.arange(0, ROWS)[:, None]
+        mask = (row < rows) & (col < cols)
+        x = tl.load(x_ptr + row * cols + col, mask=mask)
+        tl.store(out_ptr + row * cols + col, x + bias, mask=mask)
+    # STUB: col = tl.arange(0, COLS)
+    # STUB: bias = tl.load(bias_ptr + col, mask=col < cols)
+    # STUB: for row in range(tl.program_id(0), rows, tl.num_programs(0)):
+    # STUB:     x = tl.load(x_ptr + row * cols + col, mask=col < cols)
+    # STUB:     tl.store(out_ptr + row * cols + col, x + bias, mask=col < cols)
+    # END SOLUTION
+
+
+def add_bias(x, bias):
+    rows, cols = x.shape
+    out = torch.empty_like(x)
+    # BEGIN SOLUTION
+    add_bias_kernel[(lab.vector_cores,)](x, bias, out, rows, cols, ROWS=64, COLS=64)
+    # STUB: add_bias_kernel[(lab.vector_cores,)](x, bias, out, rows, cols, ROWS=1, COLS=64)
+    # END SOLUTION
+    return out
+
+
+lab.exercise("06-add-bias", add_bias)
+
+# %% [markdown] tags=["hint"]
+# One row is only 256 bytes, so each transfer is almost all latency. Make a two-dimensional tile of `ROWS`
+# rows, as in `scale_rows_kernel`. The mask then needs a range for each axis.
+
+# %% [markdown] tags=["hint"]
+# Give `col` the shape `(1, COLS)`, so that `bias` is broadcast over the rows of the tile. Then choose `ROWS`
+# so that a tile has a few thousand elements.
+
+# %% [markdown] tags=["solution"]
+# A tile of 64 × 64 has 4,096 elements, so the kernel needs 64 times fewer transfers. It is now close to the
+# roofline bound. The shape of the data does not have to be the shape of the tile: when rows are short, put
+# many of them in one tile.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 7 (hard): two passes on a budget
 #
 # Subtract from each row of a contiguous float32 matrix that row's largest element. (It is the first step of
 # the softmax in lesson 11.) Rows may again have 100,000 elements, and may be all negative. Write the kernel
@@ -532,59 +689,6 @@ lab.exercise("06-below-peak", below_peak)
 # The first loop finds the maximum, and the second reads the row again to subtract it. A row that does not fit
 # must be read twice. With a block of 4,096, the buffers of the two loops need about 160 KiB, so the solution
 # uses 2,048.
-
-# %% [markdown] tags=["task"]
-# ### Exercise 4 (medium): short rows, and a time to beat
-#
-# `add_bias` computes `x + bias`. `x` is a contiguous float32 matrix with at most 64 columns, and `bias` has
-# one element for each column. The kernel below is right, it fits, and it is double buffered. But it takes one
-# row in each iteration, so its tiles are tiny. On 2²⁰ rows of 64, its simulated time is several milliseconds.
-# Make it take at most **650 µs**. (On `cuda`, a time to beat is not checked.)
-
-
-# %% tags=["exercise"]
-@triton.jit
-def add_bias_kernel(x_ptr, bias_ptr, out_ptr, rows, cols, ROWS: tl.constexpr, COLS: tl.constexpr):
-    # BEGIN SOLUTION
-    col = tl.arange(0, COLS)[None, :]
-    bias = tl.load(bias_ptr + col, mask=col < cols)
-    for block in range(tl.program_id(0), tl.cdiv(rows, ROWS), tl.num_programs(0)):
-        row = block * ROWS + tl.arange(0, ROWS)[:, None]
-        mask = (row < rows) & (col < cols)
-        x = tl.load(x_ptr + row * cols + col, mask=mask)
-        tl.store(out_ptr + row * cols + col, x + bias, mask=mask)
-    # STUB: col = tl.arange(0, COLS)
-    # STUB: bias = tl.load(bias_ptr + col, mask=col < cols)
-    # STUB: for row in range(tl.program_id(0), rows, tl.num_programs(0)):
-    # STUB:     x = tl.load(x_ptr + row * cols + col, mask=col < cols)
-    # STUB:     tl.store(out_ptr + row * cols + col, x + bias, mask=col < cols)
-    # END SOLUTION
-
-
-def add_bias(x, bias):
-    rows, cols = x.shape
-    out = torch.empty_like(x)
-    # BEGIN SOLUTION
-    add_bias_kernel[(lab.vector_cores,)](x, bias, out, rows, cols, ROWS=64, COLS=64)
-    # STUB: add_bias_kernel[(lab.vector_cores,)](x, bias, out, rows, cols, ROWS=1, COLS=64)
-    # END SOLUTION
-    return out
-
-
-lab.exercise("06-add-bias", add_bias)
-
-# %% [markdown] tags=["hint"]
-# One row is only 256 bytes, so each transfer is almost all latency. Make a two-dimensional tile of `ROWS`
-# rows, as in `scale_rows_kernel`. The mask then needs a range for each axis.
-
-# %% [markdown] tags=["hint"]
-# Give `col` the shape `(1, COLS)`, so that `bias` is broadcast over the rows of the tile. Then choose `ROWS`
-# so that a tile has a few thousand elements.
-
-# %% [markdown] tags=["solution"]
-# A tile of 64 × 64 has 4,096 elements, so the kernel needs 64 times fewer transfers. It now reaches the
-# roofline bound, at about 500 µs on a 910B3. The shape of the data does not have to be the shape of the tile:
-# when rows are short, put many of them in one tile.
 
 # %% [markdown]
 # ## Recap

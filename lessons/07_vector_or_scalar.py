@@ -6,10 +6,9 @@
 # compiler gives no error. It generates a loop that handles one element at a time, and your kernel passes
 # every test.
 #
-# In this lesson you will learn to find such a loop in the compiler's report. You will remove it in the four
-# places where it is most common: 64-bit integers, loads from computed addresses, integer comparisons and
-# scans. You need the scans of [lesson 04](04_scans.ipynb) and the report of [lesson
-# 06](06_unified_buffer.ipynb).
+# In this lesson you will learn to find such a loop in the compiler's report. You will remove it in five
+# common places: 64-bit arithmetic, integer comparisons, loads from computed addresses, slices and scans. You
+# need the scans of [lesson 04](04_scans.ipynb) and the report of [lesson 06](06_unified_buffer.ipynb).
 
 # %% tags=["setup"]
 import npulab as lab
@@ -42,6 +41,10 @@ lab.draw("vector_or_scalar")
 #
 # torch makes integers int64 by default, so token ids, positions and indices are nearly always int64. This
 # kernel adds an offset to token ids, which is needed when two vocabularies are joined.
+#
+# $$
+# \mathrm{shifted}_i = \mathrm{ids}_i + \mathrm{offset}
+# $$
 
 
 # %% tags=["kernel"]
@@ -105,24 +108,59 @@ def shift_ids_narrow(ids, offset, programs=lab.vector_cores, **options):
 
 # %%
 lab.check(shift_ids_narrow, torch_shift_ids, ids, 1000)
-lab.compile_for_npu(shift_ids_narrow, ids, 1000).source
-
-# %% [markdown]
-# Three vector operations have replaced the loop. To see the gain, we profile both kernels on 2²⁵ ids. The
-# timing model needs no values, so the input can come from `torch.empty`.
-
-# %%
 many_ids = torch.empty(2**25, dtype=torch.int64, device=lab.device)
 lab.profile({"int64": shift_ids_wide, "cast to int32": shift_ids_narrow}, many_ids, 1000)
 
+# %% tags=["figures"]
+wide, narrow = _.simulated.duration_us / _.simulated.roofline_us
+quoted(
+    "more than ten times shorter with the casts, and close to the roofline bound",
+    wide > 10 * narrow and narrow < 1.2,
+)
+
 # %% [markdown]
-# The simulated time is about 12 times shorter with the casts, and it reaches the roofline bound. Both kernels
-# move the same bytes, so the scalar loop causes the whole difference. (On a GPU, the measured times are about
-# equal.)
+# The simulated time is more than ten times shorter with the casts, and close to the roofline bound. Both
+# kernels move the same bytes, so the scalar loop causes the whole difference. (On a GPU, the measured times
+# are about equal.)
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): positions in a cache
 #
-# But the compiler has a good reason not to add these casts itself.
+# A cache stores tokens in pages of `size` slots. The kernel computes the first slot of each page in the int64
+# tensor `pages`. Every result is below 2³¹. Remove the scalar loop.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def slots_kernel(pages_ptr, out_ptr, n, size, BLOCK: tl.constexpr):
+    for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
+        i = block * BLOCK + tl.arange(0, BLOCK)
+        pages = tl.load(pages_ptr + i, mask=i < n)
+        # BEGIN SOLUTION
+        slots = (pages.to(tl.int32) * size).to(tl.int64)
+        # STUB: slots = pages * size
+        # END SOLUTION
+        tl.store(out_ptr + i, slots, mask=i < n)
+
+
+def first_slots(pages, size):
+    out = torch.empty_like(pages)
+    slots_kernel[(lab.vector_cores,)](pages, out, len(pages), size, BLOCK=2048)
+    return out
+
+
+lab.exercise("07-slots", first_slots)
+
+# %% [markdown] tags=["hint"]
+# The type must be narrow *before* the multiplication.
+
+# %% [markdown] tags=["solution"]
+# Two casts and an int32 multiplication all run on the vector unit. A cast of the product would come too late.
+
+# %% [markdown]
+# The compiler has a good reason not to add these casts itself.
 #
-# **Predict:** what does the new kernel return for timestamps in milliseconds, which are about 1.7 × 10¹²?
+# **Predict:** what does `shift_ids_narrow` return for timestamps in milliseconds, which are about 1.7 × 10¹²?
 
 # %%
 timestamps = 1_700_000_000_000 + torch.arange(8, device=lab.device)
@@ -134,11 +172,119 @@ lab.check(shift_ids_narrow, torch_shift_ids, timestamps, 1000, expect="mismatch"
 # the condition beside the kernel, and test at its limit. If you can choose, keep the tensor in int32 from the
 # start. That also halves the bytes to move.
 #
+# ## Integer comparisons
+#
+# The vector unit cannot compare int64 values either. This kernel keeps each score whose age is below a limit,
+# and sets the others to zero.
+#
+# $$
+# \mathrm{out}_i = \begin{cases} \mathrm{scores}_i & \mathrm{ages}_i < \mathrm{limit} \\ 0 & \mathrm{ages}_i \ge \mathrm{limit} \end{cases}
+# $$
+#
+# We try the same cure, with the type as a constant. On a real machine the compiler comes with Huawei's CANN
+# toolkit or with Triton-Ascend, and it is often not the newest. So we compile with version 1.0.0 as well.
+
+
+# %% tags=["kernel"]
+@triton.jit
+def keep_recent_kernel(scores_ptr, ages_ptr, out_ptr, n, limit, BLOCK: tl.constexpr, TYPE: tl.constexpr):
+    for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
+        i = block * BLOCK + tl.arange(0, BLOCK)
+        scores = tl.load(scores_ptr + i, mask=i < n)
+        ages = tl.load(ages_ptr + i, mask=i < n)
+        recent = ages.to(TYPE) < limit
+        tl.store(out_ptr + i, tl.where(recent, scores, 0.0), mask=i < n)
+
+
+def keep_recent(scores, ages, limit, compare_in=tl.float32):
+    out = torch.empty_like(scores)
+    keep_recent_kernel[(lab.vector_cores,)](scores, ages, out, len(out), limit, BLOCK=2048, TYPE=compare_in)
+    return out
+
+
+# %%
+scores = torch.randn(20_000, device=lab.device)
+ages = torch.randint(0, 200, (20_000,), device=lab.device)
+in_int32 = partial(keep_recent, compare_in=tl.int32)
+newer = lab.compile_for_npu(in_int32, scores, ages, 100)
+display(newer.summary)
+lab.compile_for_npu(in_int32, scores, ages, 100, compiler="1.0.0").source
+
+# %% tags=["figures"]
+quoted(
+    "Version 1.2.0 has no scalar loop, and version 1.0.0 has one",
+    (len(newer.scalar_lines), len(_.scalar_lines)) == (0, 1),
+)
+
+# %% [markdown]
+# Version 1.2.0 has no scalar loop, and version 1.0.0 has one. The older compiler has no vector form of `<`
+# for integers. So whether a line is scalar depends on the chip *and the version*, and every report names
+# both.
+#
+# Why is `i < n` not marked? As the mask of a load or a store, it is never computed: it becomes the length of
+# the copy. But `tl.where` needs a true or false value in every lane, so its comparison really runs. Both
+# compilers can compare floats. So we cast to float32 first, and call that an **fp32 compare**.
+
+# %%
+lab.check(keep_recent, lambda scores, ages, limit: torch.where(ages < limit, scores, 0.0), scores, ages, 100)
+lab.compile_for_npu(keep_recent, scores, ages, 100, compiler="1.0.0").summary
+
+# %% [markdown]
+# The condition is that the values stay below 2²⁴, about 16 million. Up to there, float32 holds every whole
+# number exactly. That is always true of a position in a tile.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): a mask for the loss
+#
+# In training, labels below some `first` id are special tokens that must not count towards the loss. Given a
+# contiguous 1-D int64 tensor `labels`, return a float32 tensor with 1.0 where `labels >= first` and 0.0
+# elsewhere. All the numbers lie between −100 and 200,000. The comparison below is right, but it is a scalar
+# loop. Rewrite it so that neither version of the compiler makes one.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def loss_mask_kernel(labels_ptr, out_ptr, n, first, BLOCK: tl.constexpr):
+    for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
+        i = block * BLOCK + tl.arange(0, BLOCK)
+        labels = tl.load(labels_ptr + i, mask=i < n)
+        # BEGIN SOLUTION
+        counts = labels.to(tl.float32) >= first
+        # STUB: counts = labels >= first
+        # END SOLUTION
+        tl.store(out_ptr + i, tl.where(counts, 1.0, 0.0), mask=i < n)
+
+
+def loss_mask(labels, first):
+    out = torch.empty(labels.shape, device=labels.device)
+    loss_mask_kernel[(lab.vector_cores,)](labels, out, labels.numel(), first, BLOCK=2048)
+    return out
+
+
+lab.exercise("07-loss-mask", loss_mask)
+
+# %% [markdown] tags=["hint"]
+# A cast to int32 is enough for only one of the two compilers. Which type can both compare on the vector unit?
+
+# %% [markdown] tags=["hint"]
+# The type must hold every whole number up to 200,000 exactly. float16 stops doing that at 2,048.
+
+# %% [markdown] tags=["solution"]
+# The labels are far below 2²⁴, so float32 holds them exactly, and both compilers compare floats on the vector
+# unit. Triton converts `first` to match.
+
+# %% [markdown]
 # ## Loads from computed addresses
 #
 # A quantised model stores its weights in fewer bits. Each weight may be a small code, which is an index into
 # a table of 256 values. In torch the lookup is `table[codes]`. In Triton we can add the codes to the table's
 # pointer. A load whose addresses come from data is called an **indirect load**.
+#
+# $$
+# \mathrm{values}_i = \mathrm{table}[\mathrm{codes}_i]
+# $$
+#
+# **Predict:** the kernel has two loads. Which unit runs each?
 
 
 # %% tags=["kernel"]
@@ -200,130 +346,171 @@ def lookup_gather(table, codes, programs=lab.vector_cores, **options):
 
 # %%
 lab.check(lookup_gather, torch_lookup, table, codes)
-lab.compile_for_npu(lookup_gather, table, codes).source
-
-# %% [markdown]
-# The scalar loop is gone. We profile both kernels on 2²⁶ codes. If you have a device, the profile really runs
-# them, so the codes must be valid indices. We repeat a short random tensor, which is faster than making 2²⁶
-# random numbers.
-
-# %%
-many_codes = codes[: 2**14].repeat(2**12)
+many_codes = codes[: 2**14].repeat(2**12)  # a device runs the kernel, so the codes must be valid
 lab.profile({"indirect load": lookup_indirect, "tl.gather": lookup_gather}, table, many_codes)
 
+# %% tags=["figures"]
+indirect, gathered = _.simulated.duration_us
+quoted("more than ten times shorter", indirect > 10 * gathered)
+
 # %% [markdown]
-# With `tl.gather`, the simulated time is tens of times shorter, and it reaches the roofline bound. The exact
-# ratio is uncertain, because we have no measurement of gathers or of scalar loads to check the timing model
-# against.
+# With `tl.gather`, the simulated time is more than ten times shorter. The exact ratio is uncertain, because
+# few measurements of such kernels exist to check the timing model against.
 #
 # The condition this time is that the table fits in the UB. Its type matters too: in Triton-Ascend 3.2,
 # `tl.gather` accepts a tile of floats, and refuses a tile of int32. A model's embedding table is much too large
 # for the UB, but it does not need this rewrite. There each index selects a whole row, and a row is a continuous
 # range that MTE2 can copy.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 3 (quick): a scale for each group
 #
-# ## Integer comparisons
-#
-# The vector unit cannot compare int64 values either. This kernel keeps each score whose age is below a limit,
-# and sets the others to zero. With `IN_FLOAT`, it casts the ages to float32 before it compares them. We call
-# that an **fp32 compare**.
+# Each element of `x` belongs to one of 16 groups, and each group has a scale. Compute `x * scales[groups]`
+# with no scalar loop.
 
 
-# %% tags=["kernel"]
+# %% tags=["exercise"]
 @triton.jit
-def keep_recent_kernel(scores_ptr, ages_ptr, out_ptr, n, limit, BLOCK: tl.constexpr, IN_FLOAT: tl.constexpr):
+def rescale_kernel(x_ptr, groups_ptr, scales_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    scales = tl.load(scales_ptr + tl.arange(0, 16))
     for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
         i = block * BLOCK + tl.arange(0, BLOCK)
-        scores = tl.load(scores_ptr + i, mask=i < n)
-        ages = tl.load(ages_ptr + i, mask=i < n)
-        recent = ages.to(tl.float32) < limit if IN_FLOAT else ages < limit
-        tl.store(out_ptr + i, tl.where(recent, scores, 0.0), mask=i < n)
+        x = tl.load(x_ptr + i, mask=i < n)
+        groups = tl.load(groups_ptr + i, mask=i < n, other=0)
+        # BEGIN SOLUTION
+        scale = tl.gather(scales, groups, axis=0)
+        # END SOLUTION
+        tl.store(out_ptr + i, x * scale, mask=i < n)
 
 
-def keep_recent(scores, ages, limit, in_float=True):
-    out = torch.empty_like(scores)
-    keep_recent_kernel[(lab.vector_cores,)](scores, ages, out, len(out), limit, BLOCK=2048, IN_FLOAT=in_float)
+def rescale(x, groups, scales):
+    out = torch.empty_like(x)
+    rescale_kernel[(lab.vector_cores,)](x, groups, scales, out, len(x), BLOCK=2048)
     return out
 
 
-def torch_keep_recent(scores, ages, limit):
-    return torch.where(ages < limit, scores, 0.0)
+lab.exercise("07-rescale", rescale)
 
+# %% [markdown] tags=["hint"]
+# Define `scale`, with one value for each lane. The tile `scales` is already in the UB.
 
-# %%
-scores = torch.randn(20_000, device=lab.device)
-ages = torch.randint(0, 200, (20_000,), device=lab.device)
-lab.check(keep_recent, torch_keep_recent, scores, ages, 100)
-
-many_scores = torch.empty(2**25, device=lab.device)
-many_ages = torch.empty(2**25, dtype=torch.int64, device=lab.device)
-versions = {"int64 compare": partial(keep_recent, in_float=False), "fp32 compare": keep_recent}
-lab.profile(versions, many_scores, many_ages, 100)
+# %% [markdown] tags=["solution"]
+# `tl.gather` uses every lane, also the masked ones. That is why `groups` is loaded with `other=0`, which is a
+# valid index.
 
 # %% [markdown]
-# The fp32 compare reaches the roofline bound, and the simulated time of the int64 compare is about 20 times
-# longer. The condition is that the values stay below 2²⁴, about 16 million. Up to there, float32 holds every
-# whole number exactly.
+# ## A slice that starts one element in
 #
-# ### The compiler's version matters
+# The next kernel subtracts from each element an earlier one, `GAP` places before it.
 #
-# Why did we cast to float32, and not to int32? The next kernel shows the reason. It computes the variance of
-# each row. Lanes past the end of the row load as zero. After we subtract the mean they are no longer zero, so
-# `tl.where` must clear them again. (We keep this kernel short to show the comparison. It is not tuned for
-# speed.)
-
+# $$
+# \mathrm{out}_i = x_{i + \mathrm{GAP}} - x_i
+# $$
+#
+# Both operands are in the same piece of memory, so it seems wasteful to load it twice. Triton-Ascend's
+# `extract_slice(tile, starts, sizes, steps)` takes a part of a tile, with no copy. A GPU's Triton lacks it,
+# so on `cuda` this section runs nothing.
+#
+# **Predict:** with a gap of 1 and a gap of 8, the kernel does the same number of subtractions. Does it take
+# the same time?
 
 # %% tags=["kernel"]
+if lab.backend != "cuda":
+    from triton.language.extra.cann.extension import extract_slice
+
+
 @triton.jit
-def variance_kernel(x_ptr, out_ptr, rows, cols, BLOCK: tl.constexpr, IN_FLOAT: tl.constexpr):
-    col = tl.arange(0, BLOCK)
-    mask = col < cols
-    inside = col.to(tl.float32) < cols if IN_FLOAT else mask
-    for row in range(tl.program_id(0), rows, tl.num_programs(0)):
-        x = tl.load(x_ptr + row * cols + col, mask=mask, other=0.0)
-        centred = tl.where(inside, x - tl.sum(x, axis=0) / cols, 0.0)
-        tl.store(out_ptr + row, tl.sum(centred * centred, axis=0) / cols)
+def change_kernel(x_ptr, out_ptr, n, GAP: tl.constexpr, BLOCK: tl.constexpr):
+    for block in range(tl.program_id(0), tl.cdiv(n - GAP, BLOCK), tl.num_programs(0)):
+        longer = block * BLOCK + tl.arange(0, BLOCK + GAP)
+        x = tl.load(x_ptr + longer, mask=longer < n, other=0.0)
+        earlier = extract_slice(x, [0], [BLOCK], [1])
+        later = extract_slice(x, [GAP], [BLOCK], [1])
+        difference = later - earlier
+        i = block * BLOCK + tl.arange(0, BLOCK)
+        tl.store(out_ptr + i, difference, mask=i < n - GAP)
 
 
-def variance(x, in_float):
-    rows, cols = x.shape
-    out = torch.empty(rows, device=x.device)
-    block = triton.next_power_of_2(cols)
-    variance_kernel[(lab.vector_cores,)](x, out, rows, cols, BLOCK=block, IN_FLOAT=in_float)
+def change(x, gap):
+    out = x.new_empty(len(x) - gap)
+    change_kernel[(lab.vector_cores,)](x, out, len(x), GAP=gap, BLOCK=4096)
     return out
 
 
+# %% tags=["scalar"]
+lab.check(change, lambda x, gap: x[gap:] - x[:-gap], scores, 1, ascend_only="extract_slice")
+
+# %% tags=["nbval-ignore-output"]
+if lab.backend != "cuda":
+    one_in = lab.compile_for_npu(change, scores, 1)
+    gaps = {"gap 1": partial(change, gap=1), "gap 8": partial(change, gap=8)}
+    by_gap = lab.profile(gaps, torch.empty(2**26, device=lab.device))
+    display(one_in.source, by_gap)
+
+# %% tags=["figures"]
+one, eight = by_gap.simulated.duration_us
+quoted(
+    "the subtraction is a scalar loop",
+    [line.text for line in one_in.scalar_lines] == ["difference = later - earlier"],
+)
+quoted("tens of times longer", one > 20 * eight)
+
 # %% [markdown]
-# With `in_float=False`, the kernel gives `tl.where` the same int32 mask as the load. We compile that with two
-# versions of Huawei's compiler.
-
-# %%
-samples = torch.randn(50, 1000, device=lab.device)
-display(lab.compile_for_npu(variance, samples, False).summary)
-lab.compile_for_npu(variance, samples, False, compiler="1.0.0").source
-
-# %% [markdown]
-# Version 1.2.0 has no scalar loop. Version 1.0.0 has one, on a line that caused no problem in any earlier
-# kernel. As the mask of a load or a store, `col < cols` is never computed: it becomes the length of the copy.
-# But `tl.where` needs a true or false value in every lane, so now the comparison really runs. The older
-# compiler has no vector form of `<` for integers. It has one for floats, and `in_float=True` uses that.
-
-# %%
-lab.check(variance, lambda x, _: x.var(dim=1, correction=0), samples, True)
-lab.compile_for_npu(variance, samples, True, compiler="1.0.0").source
-
-# %% [markdown]
-# So the fp32 compare works with both versions, and it is exact for any position in a tile. Keep the integer
-# mask for loads and stores, where it costs nothing.
+# With a gap of 1, the subtraction is a scalar loop, and the kernel's simulated time is tens of times longer.
+# The cause is the alignment of lesson 06: a vector instruction must start at a multiple of 32 bytes in the
+# UB. Eight float32 elements are 32 bytes, and one is only 4.
 #
-# On a real machine the compiler comes with Huawei's CANN toolkit or with Triton-Ascend, and it is often not the
-# newest version. So whether a line is scalar depends on the chip *and the version*, and every report names
-# both. The kernels that this course recommends are tested with both versions.
+# This loop is well hidden. The compiler generates the same operation, `vsub`, for both gaps. Each such
+# operation calls a **routine** in Huawei's library. The routine tests its addresses at run time, and uses the
+# scalar unit if one is not aligned. Our report follows the call into the routine.
 #
+# A transfer has no such rule for its address in global memory. So shift the *pointer*, and load twice. Each
+# tile then starts at the beginning of its own buffer, and the repeated bytes usually come from the L2 cache.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 4 (quick): the midpoints
+#
+# The `n` results are the means of neighbours, `(x[i] + x[i + 1]) / 2`, so `x` has `n + 1` elements. Define
+# `later` with no scalar loop.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def midpoints_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
+        i = block * BLOCK + tl.arange(0, BLOCK)
+        earlier = tl.load(x_ptr + i, mask=i < n)
+        # BEGIN SOLUTION
+        later = tl.load(x_ptr + 1 + i, mask=i < n)
+        # END SOLUTION
+        tl.store(out_ptr + i, (earlier + later) * 0.5, mask=i < n)
+
+
+def midpoints(x):
+    out = x.new_empty(len(x) - 1)
+    midpoints_kernel[(lab.vector_cores,)](x, out, len(out), BLOCK=4096)
+    return out
+
+
+lab.exercise("07-midpoints", midpoints)
+
+# %% [markdown] tags=["hint"]
+# Write a second load. Which lanes need a value?
+
+# %% [markdown] tags=["solution"]
+# The second load starts one element later in global memory, but at an aligned address in the UB. It needs the
+# same mask, because the same lanes have a result.
+
+# %% [markdown]
 # ## Scans
 #
 # In lesson 04 the scans were scalar loops. Here is a running sum along rows of up to 128 elements. A tile
 # holds 64 rows of that length. `TRANSPOSE` chooses between two ways to write the scan, and we start with the
 # plain one.
+#
+# $$
+# \mathrm{sums}_{r,c} = \sum_{j=0}^{c} x_{r,j}
+# $$
 
 
 # %% tags=["kernel"]
@@ -396,10 +583,15 @@ lab.compile_for_npu(cumsum_transposed, x).source
 #
 # Add to every element its left neighbour, in all lanes at once. Each element now holds the sum of 2 elements.
 # Do it again at a distance of 2, and each holds the sum of 4. A row of 128 needs only 7 such steps, so this
-# is called a **log-step scan**. It uses two of the rewrites above. `tl.gather` shifts the row, and an fp32
-# compare excludes the lanes that have no neighbour at that distance. `tl.static_range` is a loop that the
-# compiler **unrolls**: it makes a copy of the body for each iteration, so `distance` is a constant in each
-# copy.
+# is called a **log-step scan**.
+#
+# $$
+# \mathrm{sums}_c \leftarrow \mathrm{sums}_c + \mathrm{sums}_{c - d}, \qquad d = 1, 2, 4, \ldots
+# $$
+#
+# A slice at a distance of 1 would not be aligned, so `tl.gather` shifts the row. An fp32 compare excludes the
+# lanes that have no neighbour. `tl.static_range` is a loop that the compiler **unrolls**: it copies the body
+# for each iteration, so `distance` is a constant in each copy.
 
 
 # %% tags=["kernel"]
@@ -425,7 +617,6 @@ def cumsum_log_step(x, programs=lab.vector_cores, **options):
 
 # %%
 lab.check(cumsum_log_step, torch_row_cumsum, x)
-lab.compile_for_npu(cumsum_log_step, x).source
 
 # %% [markdown]
 # It does about seven times as many additions, but it does 64 of them at a time. It works on a single row of
@@ -434,11 +625,15 @@ lab.compile_for_npu(cumsum_log_step, x).source
 #
 # ### Use the cube unit
 #
-# Element `j` of a running sum is the row times a column that has ones down to position `j`, and zeros below.
-# These columns together form a triangular matrix of ones. So the whole scan is one matrix product, and the
-# chip has cores for exactly that. `tl.dot` multiplies two tiles on a cube core, and `input_precision="ieee"`
-# asks for full float32 precision. [Lesson 12](12_matmul.ipynb) has the details. The launcher starts one
-# program for each *cube* core. With `@cache`, torch makes the triangle only once.
+# Element `c` of a running sum is the row times a column that has ones down to position `c`, and zeros below.
+# These columns form a triangular matrix, so the whole scan is one matrix product.
+#
+# $$
+# \mathrm{sums}_{r,c} = \sum_{j} x_{r,j} \cdot \mathrm{ones}_{j,c}
+# $$
+#
+# `tl.dot` multiplies two tiles on a cube core, and `input_precision="ieee"` asks for full float32 precision.
+# [Lesson 12](12_matmul.ipynb) has the details. The launcher starts one program for each *cube* core.
 
 
 # %% tags=["kernel"]
@@ -469,21 +664,17 @@ def cumsum_by_dot(x, programs=lab.cube_cores, **options):
 
 # %%
 lab.check(cumsum_by_dot, torch_row_cumsum, x)
-lab.compile_for_npu(cumsum_by_dot, x).source
 
 # %% [markdown]
-# The report no longer shows the UB. A cube core keeps its operands in a buffer called L1, and its result in a
-# buffer called L0C. The vector cores are not used. This rewrite has three limits. It computes only sums. Its
-# work grows with the square of the row's length. And one infinity makes other results in its row NaN, because
-# infinity times zero is NaN.
+# This rewrite has three limits. It computes only sums. Its work grows with the square of the row's length.
+# And one infinity makes other results in its row NaN, because infinity times zero is NaN.
 #
 # For long rows, use any of the three rewrites on one tile at a time, and carry the total to the next tile as
 # in lesson 04.
 #
-# ## Which scan is fastest?
+# ### Which scan is fastest?
 #
-# The compiler's report tells us which unit does the work. The profile tells us how long the work takes. We
-# use 2¹⁹ rows of 128 elements.
+# **Predict:** none of the three has a scalar loop. On 2¹⁹ rows of 128 elements, are they equally fast?
 
 # %%
 versions = {
@@ -494,17 +685,19 @@ versions = {
 }
 lab.profile(versions, torch.empty(2**19, 128, device=lab.device))
 
+# %% tags=["figures"]
+plain, log_step, cube, transposed = _.simulated.duration_us
+quoted("all three are faster than the scalar loop", plain > 1.5 * max(log_step, cube, transposed))
+quoted("more than ten times faster again", log_step > 10 * max(cube, transposed))
+
 # %% [markdown]
-# In simulated time, all three rewrites are much faster than the scalar loop. The log-step scan is about 5
-# times faster, but its seven gathers keep the vector unit busy, so it stays far from the roofline bound. The
-# transposed scan and the cube unit are about 45 times faster, and both are close to the bound. The difference
-# between these two is smaller than the error of the timing model. (MTE1 and FixPipe, in the table, are
-# transfer units of a cube core.)
+# No. In simulated time, all three are faster than the scalar loop. But the seven gathers of the log-step scan
+# keep the vector unit busy, so it gains little. The other two are more than ten times faster again. (MTE1 and
+# FixPipe, in the table, are transfer units of a cube core.) So the report tells us which unit does the work,
+# and only a profile tells us how long it takes.
 #
-# **For a sum along short rows, the transposed scan is the best choice.** It is as fast as a copy in the
-# model, it also works for products, and it has no problem with infinities. Use the log-step scan for other
-# operations, or when there is only one row. The model's costs for transposes and for `tl.dot` are not checked
-# against measurements of Triton kernels, so measure on an NPU if you can ([lesson 10](10_profiling.ipynb)).
+# **For a sum along short rows, start with the transposed scan.** It also works for products, and it has no
+# problem with infinities. Use the log-step scan for other operations, or when there is only one row.
 #
 # A GPU has a fast scan of its own and no scalar loop, so no rewrite gains anything there. This is the
 # recording of the log-step scan, on the device in its title.
@@ -524,47 +717,7 @@ lab.recorded("cumsum_log_step", cumsum_log_step)
 # loop fails.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): a mask for the loss
-#
-# In training, labels below some `first` id are special tokens that must not count towards the loss. Given a
-# contiguous 1-D int64 tensor `labels`, return a float32 tensor with 1.0 where `labels >= first` and 0.0
-# elsewhere. All the numbers lie between −100 and 200,000. The comparison below is right, but it is a scalar
-# loop. Rewrite it so that neither version of the compiler makes one.
-
-
-# %% tags=["exercise"]
-@triton.jit
-def loss_mask_kernel(labels_ptr, out_ptr, n, first, BLOCK: tl.constexpr):
-    for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
-        i = block * BLOCK + tl.arange(0, BLOCK)
-        labels = tl.load(labels_ptr + i, mask=i < n)
-        # BEGIN SOLUTION
-        counts = labels.to(tl.float32) >= first
-        # STUB: counts = labels >= first
-        # END SOLUTION
-        tl.store(out_ptr + i, tl.where(counts, 1.0, 0.0), mask=i < n)
-
-
-def loss_mask(labels, first):
-    out = torch.empty(labels.shape, device=labels.device)
-    loss_mask_kernel[(lab.vector_cores,)](labels, out, labels.numel(), first, BLOCK=2048)
-    return out
-
-
-lab.exercise("07-loss-mask", loss_mask)
-
-# %% [markdown] tags=["hint"]
-# A cast to int32 is enough for only one of the two compilers. Which type can both compare on the vector unit?
-
-# %% [markdown] tags=["hint"]
-# The type must hold every whole number up to 200,000 exactly. float16 stops doing that at 2,048.
-
-# %% [markdown] tags=["solution"]
-# The labels are far below 2²⁴, so float32 holds them exactly, and both compilers compare floats on the vector
-# unit. Triton converts `first` to match.
-
-# %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): reorder the columns
+# ### Exercise 5 (easy): reorder the columns
 #
 # `x` is a contiguous float32 matrix with at most 2,048 columns. `order` is an int64 tensor with one valid
 # column number for each column, and numbers may repeat. Compute `x[:, order]` with no scalar loop.
@@ -606,7 +759,54 @@ lab.exercise("07-reorder", reorder)
 # because the compiler casts them to int32 for `tl.gather`.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): a running maximum
+# ### Exercise 6 (medium): a running product, and a time to beat
+#
+# Each row of `x` holds the probabilities that the tokens of a short text are accepted. The running product,
+# `torch.cumprod(x, dim=1)`, is the probability that all tokens up to each position are accepted. `x` is a
+# contiguous float32 matrix with at most 64 columns. Choose a rewrite, and write the kernel and its launch. On
+# 2²⁰ rows of 64, the simulated time must be at most **650 µs**. Removing the scalar loop is not enough for
+# that. (On `cuda`, a time to beat is not checked.)
+
+
+# %% tags=["exercise"]
+@triton.jit
+def running_product_kernel(x_ptr, out_ptr, rows, cols, ROWS: tl.constexpr, COLS: tl.constexpr):
+    # BEGIN SOLUTION
+    col = tl.arange(0, COLS)[None, :]
+    for block in range(tl.program_id(0), tl.cdiv(rows, ROWS), tl.num_programs(0)):
+        row = block * ROWS + tl.arange(0, ROWS)[:, None]
+        mask = (row < rows) & (col < cols)
+        x = tl.load(x_ptr + row * cols + col, mask=mask, other=1.0)
+        products = tl.trans(tl.cumprod(tl.trans(x), axis=0))
+        tl.store(out_ptr + row * cols + col, products, mask=mask)
+    # END SOLUTION
+
+
+def running_product(x):
+    rows, cols = x.shape
+    out = torch.empty_like(x)
+    # BEGIN SOLUTION
+    running_product_kernel[(lab.vector_cores,)](x, out, rows, cols, ROWS=64, COLS=64)
+    # END SOLUTION
+    return out
+
+
+lab.exercise("07-running-product", running_product)
+
+# %% [markdown] tags=["hint"]
+# Look at the last profile. Which of the two fastest rewrites can multiply?
+
+# %% [markdown] tags=["hint"]
+# Start from `cumsum_kernel`, and use `tl.cumprod`. After the transpose, each step works on one element from
+# every row of the tile. How many rows fill the vector unit?
+
+# %% [markdown] tags=["solution"]
+# The cube unit can only add, and the log-step scan is too slow, so we transpose. The scan has one step for
+# each column, however many rows the tile has. With 8 rows, each step uses only 8 of the 64 lanes, and the
+# vector unit limits the speed. With 64 rows, each step uses all of them.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 7 (hard): a running maximum
 #
 # `x` is a contiguous float32 matrix with at most 1,024 columns, whose values may all be negative. Compute
 # each row's running maximum, `torch.cummax(x, dim=1).values`, with no scalar loop. Of the three rewrites for
@@ -653,67 +853,20 @@ lab.exercise("07-running-max", running_max)
 # changes a sum but not a maximum, so we do not need the `tl.where`. The padding is to the right of the data,
 # and values move only to the right. So it does not matter what the padding holds.
 
-# %% [markdown] tags=["task"]
-# ### Exercise 4 (medium): a running product, and a time to beat
-#
-# Each row of `x` holds the probabilities that the tokens of a short text are accepted. The running product,
-# `torch.cumprod(x, dim=1)`, is the probability that all tokens up to each position are accepted. `x` is a
-# contiguous float32 matrix with at most 64 columns. Choose a rewrite, and write the kernel and its launch. On
-# 2²⁰ rows of 64, the simulated time must be at most **650 µs**. Removing the scalar loop is not enough for
-# that. (On `cuda`, a time to beat is not checked.)
-
-
-# %% tags=["exercise"]
-@triton.jit
-def running_product_kernel(x_ptr, out_ptr, rows, cols, ROWS: tl.constexpr, COLS: tl.constexpr):
-    # BEGIN SOLUTION
-    col = tl.arange(0, COLS)[None, :]
-    for block in range(tl.program_id(0), tl.cdiv(rows, ROWS), tl.num_programs(0)):
-        row = block * ROWS + tl.arange(0, ROWS)[:, None]
-        mask = (row < rows) & (col < cols)
-        x = tl.load(x_ptr + row * cols + col, mask=mask, other=1.0)
-        products = tl.trans(tl.cumprod(tl.trans(x), axis=0))
-        tl.store(out_ptr + row * cols + col, products, mask=mask)
-    # END SOLUTION
-
-
-def running_product(x):
-    rows, cols = x.shape
-    out = torch.empty_like(x)
-    # BEGIN SOLUTION
-    running_product_kernel[(lab.vector_cores,)](x, out, rows, cols, ROWS=64, COLS=64)
-    # END SOLUTION
-    return out
-
-
-lab.exercise("07-running-product", running_product)
-
-# %% [markdown] tags=["hint"]
-# Look at the last profile. Two rewrites were close to the roofline bound. Which of them can multiply?
-
-# %% [markdown] tags=["hint"]
-# Start from `cumsum_kernel`, and use `tl.cumprod`. After the transpose, each step works on one element from
-# every row of the tile. How many rows fill the vector unit?
-
-# %% [markdown] tags=["solution"]
-# The cube unit can only add, and the log-step scan is too slow, so we transpose. The scan has one step for
-# each column, however many rows the tile has. With 8 rows, each step uses only 8 of the 64 lanes, and the
-# vector unit limits the speed. With 64 rows, the kernel reaches the roofline bound, at about 500 µs on a
-# 910B3.
-
 # %% [markdown]
 # ## Recap
 #
-# An operation that the vector unit cannot do becomes a scalar loop. It gives the right result, but in our
-# simulations it was 10 to 50 times slower. So look for it in the compiler's report. Each rewrite depends on a
-# condition that your data must meet.
+# An operation that the vector unit cannot do becomes a scalar loop. It gives the right result, many times
+# more slowly. So look for it in the compiler's report. Each rewrite depends on a condition that your data
+# must meet.
 #
 # | Scalar loop | Rewrite | Condition |
 # | --- | --- | --- |
 # | int64 arithmetic | cast to int32 and back | the values stay below 2³¹ |
-# | an indirect load | load the table, then `tl.gather` | the table holds floats, and fits in the UB |
 # | an integer `<` or `>=`, except as the mask of a load or store | compare in float32 | the values stay below 2²⁴ |
-# | a scan along the last axis | transpose (best), `tl.dot`, or log-step | the rows are short, or split into tiles |
+# | an indirect load | load the table, then `tl.gather` | the table holds floats, and fits in the UB |
+# | a slice that does not start at a multiple of 32 bytes | load again from a shifted pointer, or `tl.gather` | a second load needs the values in global memory |
+# | a scan along the last axis | transpose, `tl.dot`, or log-step | the rows are short, or split into tiles |
 #
 # **Next:** [08 · Debugging](08_debugging.ipynb). Huawei lists the types that run on the scalar unit in its
 # [performance

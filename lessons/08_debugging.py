@@ -5,9 +5,8 @@
 # tensor of the right shape, with numbers that look reasonable. In this lesson we debug seven kernels. Each
 # passed its author's first test, and each needs a different tool to find the bug.
 #
-# By the end you will have a method for any wrong kernel, and you will be able to read the error messages of a
-# real NPU. You need lessons [01](01_elementwise.ipynb) to [04](04_scans.ipynb), and the compiler's report
-# from [06](06_unified_buffer.ipynb).
+# By the end you will have a method for any wrong kernel. You need lessons [01](01_elementwise.ipynb) to
+# [04](04_scans.ipynb), and the compiler's report from [06](06_unified_buffer.ipynb).
 
 # %% tags=["setup"]
 import npulab as lab
@@ -30,6 +29,10 @@ lab.draw("where_it_fails")
 # ## Case 1: right only for square matrices
 #
 # This kernel subtracts from each row of a matrix the first element of that row. One program takes one row.
+#
+# $$
+# \mathrm{out}_{r,c} = x_{r,c} - x_{r,0}
+# $$
 
 
 # %%
@@ -73,12 +76,55 @@ lab.trace(rebase, torch.randn(4, 6, device=lab.device))
 # A square matrix hides this bug. In the same way, a power of two hides a missing mask, and positive data
 # hides a wrong `other`. So test with sizes that are small, odd and all different, such as 3 × 5 × 7. Use both
 # positive and negative values.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): find it in the picture
 #
+# `mirror(x)` should reverse the order of the rows, as `x.flip(0)` does. Delete the line with `...` and run
+# the cell. Find the bug in the picture before you read the kernel, and then fix it.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def mirror_kernel(x_ptr, out_ptr, rows, cols, BLOCK: tl.constexpr):
+    row, lanes = tl.program_id(0), tl.arange(0, BLOCK)
+    # BEGIN SOLUTION
+    source = rows - 1 - row
+    # STUB: source = cols - 1 - row
+    # END SOLUTION
+    x = tl.load(x_ptr + source * cols + lanes, mask=lanes < cols)
+    tl.store(out_ptr + row * cols + lanes, x, mask=lanes < cols)
+
+
+def mirror(x):
+    rows, cols = x.shape
+    out = torch.empty_like(x)
+    mirror_kernel[(rows,)](x, out, rows, cols, BLOCK=8)
+    return out
+
+
+lab.exercise("08-mirror", mirror)
+
+# %% [markdown] tags=["hint"]
+# The square case passes. In the next case, which row does program 0 read, and which should it read?
+
+# %% [markdown] tags=["solution"]
+# The last row is `rows - 1`. With 3 rows of 5, the old kernel started at row 4, which is past the end.
+
+# %% [markdown]
 # ## Case 2: right addresses, wrong numbers
 #
-# The next kernel computes the variance of each row: the mean of the squared distances from the row's mean. It
-# has a mask, and it has `other`. We have already shrunk the case to one row, so that we can calculate the
-# answer by hand. The mean of 1, 2 and 6 is 3. So the distances are −2, −1 and 3, and the variance is 14/3.
+# The next kernel computes the variance of each row.
+#
+# $$
+# \mathrm{mean} = \frac{1}{\mathrm{cols}} \sum_{c} x_c, \qquad \mathrm{out} = \frac{1}{\mathrm{cols}} \sum_{c} (x_c - \mathrm{mean})^2
+# $$
+#
+# It has a mask, and it has `other`. We have already shrunk the case to one row, so that we can calculate the
+# answer by hand. The mean of 1, 2 and 6 is 3. So the distances from the mean are −2, −1 and 3, and the
+# variance is 14/3.
+#
+# **Predict:** the block has four lanes. Is the kernel's result too large or too small?
 
 
 # %%
@@ -108,8 +154,9 @@ x = torch.tensor([[1.0, 2.0, 6.0]], device=lab.device)
 lab.check(wrong_variance, torch_variance, x, expect="mismatch")
 
 # %% [markdown]
-# A trace would show no problem, because every address is right. We need to see the intermediate values.
-# `tl.device_print` shows them each time a program reaches that line. We put it under a `tl.constexpr`
+# A trace would show no problem, because every address is right. We need the intermediate values, and the
+# message lists those that led to the wrong element. Outside `lab.check`, you print them yourself.
+# `tl.device_print` shows a value each time a program reaches that line. We put it under a `tl.constexpr`
 # condition, so the normal kernel is compiled without it. On an NPU it also needs an environment variable,
 # which must be set before the kernel is compiled.
 
@@ -124,12 +171,47 @@ del os.environ["TRITON_DEVICE_PRINT"]
 # sum.
 #
 # **A mask applies to one load or one store, and to nothing after it.** After arithmetic, the padding is no
-# longer the identity of the sum. Set it to the identity again with `tl.where` before the next reduction, as
-# the variance in lesson 07 does.
+# longer the identity of the sum. Set it to the identity again with `tl.where` before the next reduction.
 #
 # Print only from a small case. Every program prints, on a device in no fixed order, and an NPU prints only
 # the start of a long tile. Put `if tl.program_id(0) == 0:` around the call to keep the output short.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): the closest element
 #
+# `closest(x, target)` should give, for each row, the smallest distance from an element to `target`. It is
+# wrong for some targets. Repair the padding before the reduction.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def closest_kernel(x_ptr, out_ptr, cols, target, BLOCK: tl.constexpr):
+    row, lanes = tl.program_id(0), tl.arange(0, BLOCK)
+    x = tl.load(x_ptr + row * cols + lanes, mask=lanes < cols, other=0.0)
+    inside = lanes.to(tl.float32) < cols  # compared in float32, as in lesson 07
+    # BEGIN SOLUTION
+    distances = tl.where(inside, tl.abs(x - target), float("inf"))
+    # STUB: distances = tl.abs(x - target)
+    # END SOLUTION
+    tl.store(out_ptr + row, tl.min(distances, axis=0))
+
+
+def closest(x, target):
+    out = x.new_empty(len(x))
+    closest_kernel[(len(x),)](x, out, x.shape[1], target, BLOCK=8)
+    return out
+
+
+lab.exercise("08-closest", closest)
+
+# %% [markdown] tags=["hint"]
+# What is the distance of a masked lane, when `target` is near 0? Which value never changes a minimum?
+
+# %% [markdown] tags=["solution"]
+# A masked lane looked like an element with the value 0. The identity of a minimum is infinity, so those lanes
+# get that.
+
+# %% [markdown]
 # ## Case 3: an assumption that is not checked
 #
 # The variance kernel has a second bug, which our inputs have not shown yet. It reads a row as one tile, so it
@@ -169,12 +251,17 @@ lab.check(variance, torch_variance, torch.randn(7, 5, device=lab.device), expect
 #
 # ## Case 4: the bug is in the data
 #
-# A classifier's loss needs one score from each row: the score of that row's label. This kernel is correct,
-# but the five classes in the data are numbered from 1 to 5, and not from 0 to 4. Label 5 then selects the
-# first score of the *next* row. That address is inside the tensor, so no bounds check can find the bug.
+# A classifier's loss needs one score from each row: the score of that row's label.
 #
-# The valid range of a label is specific to this kernel, and the labels are known only at run time.
-# `tl.device_assert` tests such a condition.
+# $$
+# \mathrm{out}_r = \mathrm{scores}_{r, \mathrm{labels}_r}
+# $$
+#
+# This kernel is correct, but the five classes in the data are numbered from 1 to 5, and not from 0 to 4. The
+# labels are known only at run time, and `tl.device_assert` tests a condition then.
+#
+# **Predict:** the second of three rows has the label 5. Without the assertion, would its load be out of
+# bounds?
 
 
 # %% tags=["kernel"]
@@ -205,8 +292,9 @@ lab.check(partial(pick, debug=True), torch_pick, scores, labels, expect="asserti
 lab.check(lambda scores, labels: pick(scores, labels - 1), torch_pick, scores, labels)
 
 # %% [markdown]
-# The message names the program, which tells us the row. When the labels count from 0, the second check
-# passes.
+# No. Label 5 selects the first score of the *next* row, so no bounds check could find this bug. The assertion
+# does, and its message names the program, which tells us the row. When the labels count from 0, the second
+# check passes.
 #
 # A `device_assert` is compiled only when you ask for debugging, as `debug=True` does in this launch. So it
 # can stay in a finished kernel at no cost. On an NPU, Huawei's manual also asks for `TRITON_DEBUG=1` in the
@@ -298,23 +386,53 @@ def safe_positives_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
 lab.check(partial(positives, kernel=safe_positives_kernel), torch.relu, x, strict=True)
 
 # %% [markdown]
-# The same rule has three more consequences.
+# The same rule holds for loads and atomics. A load whose mask is dropped reads every lane. That changes no
+# result, but it can stop the chip when the tensor is at the edge of the allocated memory. So `lab.check`
+# reports it as a note, or as an error with `strict=True` and in the exercises. This course's page
+# `docs/compiler-faults.md` lists the masks that are dropped, each with a rewrite.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 3 (quick): replace only some elements
 #
-# | You write | What the chip does | Write this instead |
-# | --- | --- | --- |
-# | a load with the mask `offsets - 1 >= 0` | reads from before the tensor | `offsets = (start - 1) + tl.arange(0, BLOCK)` and the mask `offsets >= 0`, which the compiler keeps; or a load from `offsets` and a store to `offsets + 1` |
-# | a masked load through an index that you loaded | reads every lane, also the masked ones | `tl.where(mask, index, 0)` as the index, before you add the columns of a row |
-# | an atomic with a condition in its mask | touches every lane's address | the range as the mask, and the identity (0 for a sum) in the other lanes |
-#
-# A *read* that is out of bounds changes no result if its value is not used. But it can stop the chip when the
-# tensor is at the edge of the allocated memory. So `lab.check` reports it as a note, or as an error with
-# `strict=True`. In the exercises it is always an error.
-#
+# `cap_(x, limit)` should replace, in place, each element above `limit` by `limit`. It is right on a GPU.
+# Rewrite its store for Ascend.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def cap_kernel(x_ptr, n, limit, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    x = tl.load(x_ptr + offsets, mask=offsets < n, other=float("-inf"))
+    # BEGIN SOLUTION
+    tl.store(x_ptr + offsets, tl.where(x > limit, limit, x), mask=offsets < n)
+    # STUB: tl.store(x_ptr + offsets, limit, mask=x > limit)
+    # END SOLUTION
+
+
+def cap_(x, limit):
+    cap_kernel[(triton.cdiv(len(x), 32),)](x, len(x), limit, BLOCK=32)
+    return x
+
+
+lab.exercise("08-cap", cap_)
+
+# %% [markdown] tags=["hint"]
+# The mask must be a plain range. What should the store write where an element is not above the limit?
+
+# %% [markdown] tags=["solution"]
+# Every lane in the range is stored, so an element that should stay gets its own old value.
+# `tl.minimum(x, limit)` gives the same value.
+
+# %% [markdown]
 # ## Case 7: the compiler is wrong
 #
 # To store a tensor in 8 bits, we need its largest absolute value, or magnitude. `tl.reduce` takes a combine
 # function, as `tl.associative_scan` does, and `larger_magnitude` is associative. The kernel gives the right
 # result on a GPU.
+#
+# $$
+# \mathrm{out} = \max_i |x_i|
+# $$
 
 
 # %%
@@ -348,16 +466,17 @@ lab.check(peak, lambda x: x.abs().max(), x, expect="unsupported")
 
 # %% [markdown]
 # When the compiled code gives different values from your source, the check says `miscompiled` and names the
-# line. Two causes are common. The compiler divides int32 tiles in float32, so `//` is wrong above 2²⁴. And it
-# computes `==` and `!=` wrongly between a tile of bools and a single bool. This course's page
-# `docs/compiler-faults.md` lists each known compiler bug, with a rewrite. But most bugs are in the kernel, so
-# suspect the compiler last.
+# line. For example, the compiler divides int32 tiles in float32, so `//` is wrong above 2²⁴.
+# `docs/compiler-faults.md` lists each known compiler bug. But most bugs are in the kernel, so suspect the
+# compiler last.
 #
 # ## After the fix, profile again
 #
 # A quick fix can make a kernel much slower, and no check of the values shows that. Here are two fixes for
 # case 5. The first is the maximum of lesson 03, with `other=` in its load. The second avoids masked lanes: it
 # pads the tensor with `-inf` to a multiple of the block, and then calls the same kernel.
+#
+# **Predict:** both are right. How many bytes does each move?
 
 
 # %% tags=["kernel"]
@@ -390,44 +509,24 @@ x = -1 - torch.rand(100_003, device=lab.device)
 lab.check(global_max, torch.max, x)
 lab.check(padded_max, torch.max, x)
 
-# %% [markdown]
-# Both are right. We profile them on a large ragged tensor. The timing model needs no values, so `torch.empty`
-# is enough.
-
-# %%
 large = torch.empty(2**26 + 3, device=lab.device)
 lab.profile({"fix with other=": global_max, "fix with padding": padded_max}, large)
 
-# %% [markdown]
-# The fix with `other=` reads the tensor once, and its simulated time is at the roofline bound. The fix with
-# padding first copies the whole tensor. So it moves three times as many bytes, which explains its longer
-# simulated time. An extra `.contiguous()`, or `torch.zeros` to hide unwritten output, adds memory
-# traffic in the same way. If a kernel moves more bytes after a fix than before, look for a better fix.
-#
-# This is the recording of the first version. On the H100 it is close to the dashed line, which is a plain
-# copy of the same number of bytes.
-
-# %%
-lab.recorded("global_max", global_max)
+# %% tags=["figures"]
+masked, padded = _.simulated.itertuples()
+quoted("3 times as many bytes", (padded.bytes_read + padded.bytes_written) / masked.bytes_read)
+quoted("its longer simulated time", padded.duration_us > 2 * masked.duration_us)
 
 # %% [markdown]
-# ## The error messages of a real NPU
+# The fix with `other=` reads the tensor once. The fix with padding first copies the whole tensor. So it moves
+# 3 times as many bytes, which explains its longer simulated time. An extra `.contiguous()`, or `torch.zeros`
+# to hide unwritten output, adds memory traffic in the same way. If a kernel moves more bytes after a fix than
+# before, look for a better fix.
 #
-# Outside this course, `lab.check` does not test your kernel before the chip runs it. You will see the
-# following messages instead. The table gives the part of each that you can search for in a log.
+# ## On a real NPU
 #
-# | The message contains | It means | Look at |
-# | --- | --- | --- |
-# | `CompilationError: at 4:12:` | Triton could not compile your Python. The line number counts from the `def`. | the last lines of the message |
-# | `[ConvertTritonIRToLinalgIR] encounters error` | Triton-Ascend could not translate an operation, often an address. | unusual offsets and masks |
-# | `ub overflow, requires 2097152 bits while 1572864 bits available` | The tiles do not fit. Divide by 8 for bytes. | lesson 06 |
-# | `grid should be less than 65536`, or from 3.2.1 `coreDim` and `UINT16_MAX` | There are too many programs. | a loop inside the kernel |
-# | `507035`, `The vector core execution is abnormal` | A vector core stopped. The cause follows `errorStr:`. | the next two rows |
-# | `The DDR address of the MTE instruction is out of range` | A transfer went outside the memory that the process may use. | masks, and offsets past 2³¹ |
-# | `Illegal instruction, which is usually caused by unaligned UUB addresses` | Often, an address in the UB is not aligned. | rows that are not a multiple of 32 bytes |
-# | `507014` or `507034`, with a timeout | A core never finished. | a `while` loop, or a lock |
-#
-# The first four appear before anything runs. The others come from the device, and they are harder to use for
+# Outside this course, nothing checks your kernel before the chip runs it. The page `docs/reference.md` lists
+# the messages that you will see, and what each means. Those that come from the device are hard to use, for
 # two reasons.
 #
 # First, they appear *late*. A launch only puts the kernel in a queue, so the error is raised by a later call,
@@ -445,7 +544,7 @@ lab.recorded("global_max", global_max)
 # Then fix one bug at a time. The check stops at the first case that fails.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): differences
+# ### Exercise 4 (easy): differences
 #
 # `differences(x)` should equal `torch.diff(x)`: element `i` of the result is `x[i + 1] - x[i]`, so the result
 # is one shorter than `x`. The input is 1-D, contiguous and float32, with two elements or more. There is one
@@ -488,7 +587,7 @@ lab.exercise("08-differences", differences)
 # three accesses in bounds. The first case had exactly one block of results, so its mask never mattered.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): the sum of exponentials
+# ### Exercise 5 (medium): the sum of exponentials
 #
 # `exp_sums(x)` should equal `x.exp().sum(dim=1)` for a contiguous float32 matrix with rows of any length. One
 # program takes a row, and loops over its blocks. There are two bugs, both in the kernel.
@@ -535,7 +634,7 @@ lab.exercise("08-exp-sums", exp_sums)
 # lost or counted twice.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): column sums
+# ### Exercise 6 (hard): column sums
 #
 # `column_sums(x)` should equal `x.sum(dim=0)` for a float32 matrix with at most 32 columns and **any
 # strides**. Each program adds up eight rows. There are four bugs, in the kernel and the launcher. Use one
@@ -597,7 +696,4 @@ lab.exercise("08-column-sums", column_sums)
 #
 # **Next:** [09 · Inside PyPTO](09_pypto_inside.ipynb). Huawei's
 # [debugging guide](https://github.com/triton-lang/triton-ascend/blob/003d3faa0f68188e1543fe47bd073b8f114db305/docs/en/debug_guide/debugging.md)
-# covers the compiler's dump files, and CANN's
-# [page on AI Core errors](https://www.hiascend.com/document/detail/en/canncommercial/850/maintenref/troubleshooting/troubleshooting_0003.html)
-# shows a whole device message. The table's texts are from that page, from the source of Triton-Ascend and
-# torch_npu, and from logs that users have published.
+# covers the compiler's dump files.

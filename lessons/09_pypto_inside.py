@@ -1,14 +1,12 @@
 # %% [markdown]
 # # 09 · Inside PyPTO
 #
-# In [lesson 05](05_pypto_tiling.ipynb) we changed two numbers in a PyPTO kernel, and its simulated time
-# changed by 19 times. A real network has too many sizes to try them all, so now we look at what PyPTO does with
-# those numbers. We will follow one line of Python down to the instructions of one core, and then look at all
-# the cores together.
+# In [lesson 05](05_pypto_tiling.ipynb) we changed two numbers in a PyPTO kernel, and it became many times
+# faster. The arithmetic was the same. What changed was how long the cores were **idle**, with nothing to do.
 #
-# By the end you will be able to read PyPTO's graphs and its swimlane, and say why a core is idle. You will
-# tune a vector kernel and a matrix product, and write one kernel for any number of rows. You need lesson 05,
-# and the pipes from [lesson 06](06_unified_buffer.ipynb).
+# In this lesson we follow a loop body down to the tasks that the cores run. By the end you will be able to
+# read PyPTO's graphs and its swimlane, recognise the three causes of an idle core, and fix each. You need
+# lesson 05, and the pipes from [lesson 06](06_unified_buffer.ipynb).
 
 # %% tags=["setup"]
 import npulab as lab
@@ -33,9 +31,12 @@ lab.draw("pypto_levels")
 # tasks, and gives each to a free core when its inputs are ready.
 #
 # On a GPU, and in Triton, every program of a launch runs the same code. A PyPTO kernel may have many
-# different blocks, for both cube and vector cores, and software schedules them. That is flexible, but each
-# task is expensive to start. Here is lesson 05's `minimum` again. This time we give no `valid_shape`, so PyPTO
-# computes it.
+# different blocks, for both cube and vector cores. That is flexible, but each task is expensive to start.
+# Here is lesson 05's `minimum` again.
+#
+# $$
+# \mathrm{out}_{r,c} = \min(x_{r,c}, y_{r,c})
+# $$
 
 
 # %% tags=["kernel"]
@@ -63,6 +64,8 @@ def minimum(x, y, view=(128, 128), tile=(128, 128)):
 
 # %% [markdown]
 # `lab.simulate` keeps the result of each compiler step. We ask for views of two tiles each.
+#
+# **Predict:** how many blocks does one iteration need, and how many tasks?
 
 # %%
 small_x, small_y = torch.randn(2, 256, 256, device=lab.device)
@@ -77,7 +80,42 @@ inside.graphs()
 # the views have become real copies between global memory and the UB: `COPY_IN` and `COPY_OUT`. The two chains
 # of operations are the same, so there is one block, and the execute graph calls it twice. No line joins the
 # two tasks, so they may run at the same time.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): six tasks
 #
+# This kernel has no loop, so the whole matrix is one view. Set its tile shape so that a matrix of 96×256
+# becomes exactly six tasks.
+
+
+# %% tags=["exercise"]
+@pypto.frontend.jit
+def square_kernel(
+    x: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP32),
+    out: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP32),
+):
+    # BEGIN SOLUTION
+    pypto.set_vec_tile_shapes(32, 128)
+    # END SOLUTION
+    out[:] = x * x + 1.0
+
+
+def square(x):
+    out = torch.empty_like(x)
+    square_kernel(x, out)
+    return out
+
+
+lab.exercise("09-six-tasks", square)
+
+# %% [markdown] tags=["hint"]
+# Call `pypto.set_vec_tile_shapes` with a number of rows and a number of columns. Each tile becomes one task.
+
+# %% [markdown] tags=["solution"]
+# Tiles of 32×128 cut the matrix into 3 × 2 pieces. The multiplication and the addition are in the same block,
+# so the second operation adds no task.
+
+# %% [markdown]
 # Each block then becomes a C++ function, which Huawei's C++ compiler turns into a core's instructions.
 
 # %%
@@ -88,7 +126,7 @@ inside.code()
 # (`PIPE_V`) waits for MTE2, and MTE3 waits for the vector unit. So Triton and PyPTO produce the same kind of
 # instructions. If you expand the whole file, its first lines give each tile a fixed address in the UB.
 #
-# ## Reading a swimlane
+# ## Cause 1: tasks that are too short
 #
 # A **swimlane** has a row for each core and a bar for each task. Time runs to the right. We start with a poor
 # choice: 1024×1024 elements, in views and tiles of 32×32. A simulation needs no values, so we make the inputs
@@ -97,6 +135,11 @@ inside.code()
 # %%
 x, y = torch.empty(2, 1024, 1024, device=lab.device)
 lab.simulate(partial(minimum, view=(32, 32), tile=(32, 32)), x, y)
+
+# %% tags=["figures"]
+quoted("more than 20 times as long", _.duration_us > 20 * _.roofline_us)
+quoted("Each of the 1,024 tasks", _.kernels[0].tasks, within=0)
+quoted("from about 120 µs", _.duration_us)
 
 # %% [markdown]
 # The dashed line is the roofline bound, the time to move these bytes at full bandwidth. The kernel takes more
@@ -116,6 +159,14 @@ sweep = lab.sweep(
 )
 sweep
 
+# %% tags=["figures"]
+top, bottom = ([trial.cycles for trial in _.trials[at : at + 4]] for at in (0, 4))
+quoted("the times fall from left to right", top[0] > top[1] > top[2] and bottom[0] > bottom[1] > bottom[2])
+quoted(
+    "here it is never faster", all(small <= large for small, large in zip(top[:3], bottom[:3], strict=True))
+)
+quoted("the last two times in the top row are equal", top[2] == top[3])
+
 # %% [markdown]
 # Larger tiles help more: the times fall from left to right. A larger view only puts more tiles in one
 # iteration, and here it is never faster. PyPTO shrinks a tile that is larger than the view, so the last two
@@ -131,287 +182,28 @@ print(sweep.trials[-1].error)
 # %%
 lab.simulate(minimum, x, y)
 
+# %% tags=["figures"]
+quoted("Now there are 64 tasks", _.kernels[0].tasks, within=0)
+quoted("to 13 µs", _.duration_us)
+
 # %% [markdown]
 # Now there are 64 tasks in two waves. The simulated time has fallen from about 120 µs to 13 µs, and is much
 # nearer to the roofline bound. The second wave has only 16 tasks, so 32 cores are idle in it. The bars of the
 # busiest core are now mostly loads and stores. We expect that, because a minimum has too little arithmetic to
 # keep a vector unit busy.
 #
-# ## What the model ignores
+# ## Cause 2: too few tasks
 #
-# These times are simulated, and the model is simpler than the chip. It is always the model of PyPTO 0.2.0,
-# which also makes the graphs, even on a host that runs a later PyPTO. It gives a tile the same cost whether its
-# rows are contiguous in memory or not, but real transfers are faster with long rows. It counts a whole view,
-# even if `valid_shape` says that only a small part holds data. And it always has 24 cube and 48 vector cores,
-# while some chips have 20 and 40. Use it to reject bad choices. When two times are close, measure both on a
-# device.
+# That second wave shows another cause. A wave takes as long with 16 tasks as with 48. So count the tasks
+# before you choose a tile. For a matrix of $R \times C$ and tiles of $r \times c$, the number of waves on 48
+# cores is
 #
-# To zoom into a swimlane, call `.save_perfetto("trace.json")` on a simulation, and open the file in the trace
-# viewer at `ui.perfetto.dev`.
-#
-# ## The same method on the cube
-#
-# `pypto.matmul` multiplies an *m*×*k* matrix by a *k*×*n* one on the cube cores. They have their own tile
-# shape, with a size for each of *m*, *k* and *n*. Each size is given twice, because the data passes through
-# two buffers: the large L1 and the small L0. [Lesson 12](12_matmul.ipynb) explains them. Each iteration of
-# our loops makes one tile of the output, from two bands: *m* whole rows of `a`, and *n* whole columns of `b`.
-# PyPTO moves along the two bands in steps of the tile's *k*, and adds the products.
-
-
-# %% tags=["kernel"]
-@pypto.frontend.jit
-def matmul_kernel(
-    a: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP16),
-    b: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP16),
-    out: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP32),
-    tile,
-):
-    m, k, n = tile
-    pypto.set_cube_tile_shapes([m, m], [k, k], [n, n])
-    for row in pypto.loop(0, a.shape[0], m):
-        for column in pypto.loop(0, b.shape[1], n):
-            rows = pypto.view(a, [m, a.shape[1]], [row, 0])
-            columns = pypto.view(b, [b.shape[0], n], [0, column])
-            pypto.assemble(pypto.matmul(rows, columns, pypto.DT_FP32), [row, column], out)
-
-
-def matmul(a, b, tile=(128, 128, 128)):
-    out = a.new_empty(a.shape[0], b.shape[1], dtype=torch.float32)
-    matmul_kernel(a, b, out, tile)
-    return out
-
-
-def matmul_torch(a, b):
-    return a.float() @ b.float()
-
-
-# %%
-a, b = torch.randn(2, 512, 512, device=lab.device).half()
-lab.check(matmul, matmul_torch, a, b, rtol=1e-3, atol=1e-3)
-lab.sweep(matmul, a, b, tile=[(32, 32, 32), (64, 64, 64), (128, 128, 128), (256, 256, 256)])
-
-# %% [markdown]
-# The gain is larger here, more than 25 times, because it has two causes. Doubling the tile's *m* and *n*
-# leaves a quarter of the tasks. Doubling its *k* halves the steps inside each task. The last tile does not
-# fit: 256×256 float16 elements are 128 KiB, and the L0 buffer of each input holds 64 KiB.
-
-# %%
-lab.simulate(matmul, a, b)
-
-# %% [markdown]
-# Sixteen tasks make one wave, and the other 8 cube cores are idle. The lower panel shows the four steps along
-# *k*. MTE2 loads a pair of tiles into L1, and another transfer unit, MTE1, copies them to L0. The cube unit
-# multiplies them while MTE2 loads the next pair.
-#
-# We chose the values of both sweeps ourselves. `lab.tune(matmul, a, b, tile=(64, 64, 64))` searches for you: it
-# doubles and halves the sizes for as long as the simulated time falls. It compiles about 20 kernels, so we do
-# not run it here. It finds 128×256×128, which our sweep did not try, and which lowers the simulated time from
-# about 12 µs to 9 µs. A search only compares its result with that of its first setting, so run `lab.check` on
-# the settings that it finds.
-#
-# ## One kernel for any number of rows
-#
-# The size of a `STATIC` axis is part of the compiled kernel. But a server may get a new batch size with each
-# request, and it has no time to compile. If we mark the axis `pypto.DYNAMIC`, its size becomes a symbolic
-# scalar, like a loop index. Tiles need fixed shapes, so we must take such a tensor in views, with a loop. The
-# AI CPU computes the end of that loop at run time.
-#
-# This kernel sums the columns. `pypto.sum(band, 0, keepdim=True)` adds a band's valid rows, as in torch. The
-# running total is **carried** from one iteration to the next, so we must update it with `total[:] = ...`. A
-# plain `total = total + part` would be recorded once, and every iteration would start again from the first
-# `total`.
-
-
-# %% tags=["kernel"]
-@pypto.frontend.jit
-def column_sums_kernel(
-    x: pypto.Tensor([pypto.DYNAMIC, 64], pypto.DT_FP32),
-    out: pypto.Tensor([1, 64], pypto.DT_FP32),
-):
-    rows = x.shape[0]
-    pypto.set_vec_tile_shapes(32, 64)
-    total = pypto.tensor([1, 64], pypto.DT_FP32)
-    for row in pypto.loop(0, rows, 32):
-        band = pypto.view(x, [32, 64], [row, 0], valid_shape=[(rows - row).min(32), 64])
-        part = pypto.sum(band, 0, keepdim=True)
-        if pypto.is_loop_begin(row):
-            total[:] = part
-        else:
-            total[:] = total + part
-        if pypto.is_loop_end(row):
-            out[:] = total
-
-
-def column_sums(x):
-    out = x.new_empty(1, 64)
-    column_sums_kernel(x, out)
-    return out
-
-
-# %%
-for rows in (1, 64, 250):
-    batch = torch.randn(rows, 64, device=lab.device)
-    lab.check(column_sums, lambda x: x.sum(0, keepdim=True), batch, rtol=1e-4, atol=1e-4)
-
-# %% [markdown]
-# `is_loop_begin` is true in the first iteration, and `is_loop_end` in the last. An `if` on such a symbolic
-# value is not decided while recording. PyPTO records the body once for each path through it, and the AI CPU
-# chooses a path in each iteration.
-#
-# **Predict:** with 250 rows there are eight iterations. What will their swimlane look like?
-
-# %%
-lab.simulate(column_sums, batch)
-
-# %% [markdown]
-# The tasks run one after another, because each iteration needs the total of the previous one. At most one
-# core works at any moment, and no tile shape can change that.
-#
-# ## Why cores are idle
-#
-# We have now seen three causes of idle cores. Each looks different in a swimlane, and has a different fix.
-#
-# | You see | The cause | The fix |
-# | --- | --- | --- |
-# | Many waves, with white gaps between them | The tasks are short, and the cores wait for the AI CPU | Larger tiles, or merged tasks (see below) |
-# | Empty rows, or a last wave on only a few cores | There are fewer tasks than cores in that wave | A number of tasks that is a multiple of the number of cores |
-# | One task at a time | Each task needs the result of the previous one | Fewer iterations, or independent ones |
-#
-# ## What to tune after the tile shapes
-#
-# Huawei's guide to tuning has more tools than tile shapes. We try two that reduce the number of tasks.
-#
-# ### Several view sizes: `loop_unroll`
-#
-# With a dynamic axis, no single view size is good for every input. A small view needs many iterations for a
-# large input. A large view is mostly empty for a small input. `pypto.loop_unroll` takes a list of sizes, and
-# compiles the body once for each. It uses the largest size for as long as that fits, and then the next one.
-# Each iteration gets its first row as a symbolic scalar, and its size as an ordinary integer. Choose each
-# size so that it divides the previous one.
-
-
-# %% tags=["kernel"]
-@pypto.frontend.jit
-def halve_kernel(
-    x: pypto.Tensor([pypto.DYNAMIC, 64], pypto.DT_FP32),
-    out: pypto.Tensor([pypto.DYNAMIC, 64], pypto.DT_FP32),
-    sizes,
-):
-    pypto.set_vec_tile_shapes(64, 64)
-    for row, size in pypto.loop_unroll(x.shape[0], unroll_list=sizes):
-        pypto.assemble(pypto.view(x, [size, 64], [row, 0]) * 0.5, [row, 0], out)
-
-
-def halve(x, sizes=(64, 8, 1)):
-    out = torch.empty_like(x)
-    halve_kernel(x, out, list(sizes))
-    return out
-
-
-# %%
-lab.check(halve, lambda x: x / 2, batch)
-lab.sweep(halve, batch, sizes=[[1], [64, 8, 1]])
-
-# %% [markdown]
-# With single rows, 250 rows are 250 tasks. With three sizes they are 12 tasks, because 250 = 3 × 64 + 7 × 8 +
-# 2 × 1. The simulated time is more than 5 times shorter. Every view is full, so we need no `valid_shape`.
-# Each size adds to the time for compiling, so keep the list short.
-#
-# ### Merged tasks: the pass options
-#
-# A **pass** is one step of the compiler, and `pypto.set_pass_options` controls some of them.
-# `cube_l1_reuse_setting` merges cube tasks that load the same tile. The merged task loads that tile into L1
-# only once. In `{-1: count}`, the key -1 means every kind of block, and `count` is the number of tasks to
-# merge.
-#
-# PyPTO can merge only tasks of the same iteration. So this kernel has no loop, and takes each matrix as one
-# view.
-#
-# **Predict:** the product below has 64 output tiles, and the model has 24 cube cores. Is it better to merge 4
-# tasks or 8?
-
-
-# %% tags=["kernel"]
-@pypto.frontend.jit
-def merged_kernel(
-    a: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP16),
-    b: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP16),
-    out: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP32),
-    count,
-):
-    pypto.set_pass_options(cube_l1_reuse_setting={-1: count})
-    pypto.set_cube_tile_shapes([128, 128], [128, 128], [128, 128])
-    out[:] = pypto.matmul(a, b, pypto.DT_FP32)
-
-
-def merged_matmul(a, b, count=4):
-    out = a.new_empty(a.shape[0], b.shape[1], dtype=torch.float32)
-    merged_kernel(a, b, out, count)
-    return out
-
-
-# %%
-tall, wide = a.reshape(2048, 128)[:1024], b.reshape(256, 1024)[:128]  # 1024×128 and 128×1024
-lab.check(merged_matmul, matmul_torch, tall, wide, rtol=1e-3, atol=1e-3)
-lab.sweep(merged_matmul, tall, wide, count=[1, 4, 8])
-
-# %% [markdown]
-# Merging 4 is best, and about 1.6 times as fast as no merging. It leaves 16 tasks, which run in one wave.
-# Merging 8 leaves only 8 long tasks, so 16 cores are idle.
-#
-# Two more options have the same form. `cube_nbuffer_setting` merges cube tasks that share no tile, and
-# `vec_nbuffer_setting` merges vector tasks. The model shows no gain from the second one for our `minimum`, so
-# measure it on a device.
-#
-# ## Break it on purpose
-#
-# With a dynamic axis, your users will send sizes that you did not test. This kernel counts its bands with
-# `//`. **Predict:** which of the two checks fails?
-
-
-# %%
-@pypto.frontend.jit
-def double_kernel(
-    x: pypto.Tensor([pypto.DYNAMIC, 64], pypto.DT_FP32),
-    out: pypto.Tensor([pypto.DYNAMIC, 64], pypto.DT_FP32),
-):
-    pypto.set_vec_tile_shapes(32, 64)
-    for band in pypto.loop(x.shape[0] // 32):
-        pypto.assemble(pypto.view(x, [32, 64], [band * 32, 0]) * 2.0, [band * 32, 0], out)
-
-
-def double(x):
-    out = torch.empty_like(x)
-    double_kernel(x, out)
-    return out
-
-
-lab.check(double, lambda x: 2 * x, batch[:224])
-lab.check(double, lambda x: 2 * x, batch, expect="unwritten-output")
-
-# %% [markdown]
-# 224 rows are exactly seven bands. With 250, the division still gives seven, and the last 26 rows are never
-# written. Count with `pypto.ceildiv(rows, 32)`, or loop over the rows with `pypto.loop(0, rows, 32)`.
-#
-# ## Is it fast?
-#
-# Finally we compare two tile shapes of `minimum` with torch, on 2²¹ elements.
-
-# %%
-x, y = torch.empty(2, 2048, 1024, device=lab.device)
-small_tiles = partial(minimum, view=(64, 64), tile=(64, 64))
-lab.profile({"pypto, 64×64": small_tiles, "pypto, 128×128": minimum, "torch": torch.minimum}, x, y)
-
-# %% [markdown]
-# All three move the same bytes. The two PyPTO times come from PyPTO's cost model, so we can compare them
-# directly: the larger tile is much faster. **The simulated time of torch comes from a different model**, this
-# course's timing model, for a chip with fewer cores. So we can say only that the tuned kernel and torch take a
-# similar time. On an NPU the plot also shows measured times, and those decide.
-#
-# ## Exercises
+# $$
+# \left\lceil \frac{\lceil R / r \rceil \cdot \lceil C / c \rceil}{48} \right\rceil
+# $$
 
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): use all the cores
+# ### Exercise 2 (quick): use all the cores
 #
 # This kernel computes `x * y + x` on float32 matrices, and is correct for any `view` and `tile`. Choose the
 # two so that a matrix of 96×4096 takes at most **12,000** simulated cycles, which is about 6.7 µs. To try
@@ -464,8 +256,236 @@ lab.exercise("09-fill", gate)
 # With larger tiles, some cores are idle and the others work for longer. So the largest tile that fits is not
 # always the best.
 
+# %% [markdown]
+# The cube cores follow the same rule. `pypto.matmul` multiplies an *m*×*k* matrix by a *k*×*n* one on them.
+#
+# $$
+# \mathrm{out}_{r,c} = \sum_{j} a_{r,j} \cdot b_{j,c}
+# $$
+#
+# Their tile shape has a size for each of *m*, *k* and *n*. Each size is given twice, because the data passes
+# through two buffers: the large L1 and the small L0. [Lesson 12](12_matmul.ipynb) explains them. Each
+# iteration of our loops makes one tile of the output, from two bands: *m* whole rows of `a`, and *n* whole
+# columns of `b`. PyPTO moves along the two bands in steps of the tile's *k*, and adds the products.
+
+
+# %% tags=["kernel"]
+@pypto.frontend.jit
+def matmul_kernel(
+    a: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP16),
+    b: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP16),
+    out: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP32),
+    tile,
+):
+    m, k, n = tile
+    pypto.set_cube_tile_shapes([m, m], [k, k], [n, n])
+    for row in pypto.loop(0, a.shape[0], m):
+        for column in pypto.loop(0, b.shape[1], n):
+            rows = pypto.view(a, [m, a.shape[1]], [row, 0])
+            columns = pypto.view(b, [b.shape[0], n], [0, column])
+            pypto.assemble(pypto.matmul(rows, columns, pypto.DT_FP32), [row, column], out)
+
+
+def matmul(a, b, tile=(128, 128, 128)):
+    out = a.new_empty(a.shape[0], b.shape[1], dtype=torch.float32)
+    matmul_kernel(a, b, out, tile)
+    return out
+
+
+def matmul_torch(a, b):
+    return a.float() @ b.float()
+
+
+# %%
+a, b = torch.randn(2, 512, 512, device=lab.device).half()
+lab.check(matmul, matmul_torch, a, b, rtol=1e-3, atol=1e-3)
+lab.sweep(matmul, a, b, tile=[(32, 32, 32), (64, 64, 64), (128, 128, 128), (256, 256, 256)])
+
+# %% tags=["figures"]
+quoted("more than 25 times", _.trials[0].cycles > 25 * _.best.cycles)
+quoted("The last tile does not fit", _.trials[-1].error.kind == "ub-overflow")
+
+# %% [markdown]
+# The gain is larger here, more than 25 times, because it has two causes. Doubling the tile's *m* and *n*
+# leaves a quarter of the tasks. Doubling its *k* halves the steps inside each task. The last tile does not
+# fit: 256×256 float16 elements are 128 KiB, and the L0 buffer of each input holds 64 KiB.
+#
+# **Predict:** the output is 512×512, and the best tile is 128×128. How many of the 24 cube cores get a task?
+
+# %%
+lab.simulate(matmul, a, b)
+
+# %% tags=["figures"]
+quoted("the other 8 cube cores are idle", 24 - _.kernels[0].tasks, within=0)
+
+# %% [markdown]
+# Sixteen tasks make one wave, and the other 8 cube cores are idle. The lower panel shows the four steps along
+# *k*. MTE2 loads a pair of tiles into L1, and another transfer unit, MTE1, copies them to L0. The cube unit
+# multiplies them while MTE2 loads the next pair.
+#
+# ## Cause 3: tasks that wait for each other
+#
+# So far no task has needed the result of another. A sum over the rows is different, and it also lets us meet
+# a new kind of axis.
+#
+# The size of a `STATIC` axis is part of the compiled kernel. But a server may get a new batch size with each
+# request, and it has no time to compile. If we mark the axis `pypto.DYNAMIC`, its size becomes a symbolic
+# scalar, like a loop index. Tiles need fixed shapes, so we must take such a tensor in views, with a loop. The
+# AI CPU computes the end of that loop at run time.
+#
+# This kernel sums the columns. `pypto.sum(band, 0, keepdim=True)` adds a band's valid rows, as in torch. The
+# running total is **carried** from one iteration to the next, so we must update it with `total[:] = ...`. A
+# plain `total = total + part` would be recorded once, and every iteration would start again from the first
+# `total`.
+#
+# $$
+# \mathrm{total}_c = \sum_{r} x_{r,c}
+# $$
+
+
+# %% tags=["kernel"]
+@pypto.frontend.jit
+def column_sums_kernel(
+    x: pypto.Tensor([pypto.DYNAMIC, 64], pypto.DT_FP32),
+    out: pypto.Tensor([1, 64], pypto.DT_FP32),
+):
+    rows = x.shape[0]
+    pypto.set_vec_tile_shapes(32, 64)
+    total = pypto.tensor([1, 64], pypto.DT_FP32)
+    for row in pypto.loop(0, rows, 32):
+        band = pypto.view(x, [32, 64], [row, 0], valid_shape=[(rows - row).min(32), 64])
+        part = pypto.sum(band, 0, keepdim=True)
+        if pypto.is_loop_begin(row):
+            total[:] = part
+        else:
+            total[:] = total + part
+        if pypto.is_loop_end(row):
+            out[:] = total
+
+
+def column_sums(x):
+    out = x.new_empty(1, 64)
+    column_sums_kernel(x, out)
+    return out
+
+
+# %%
+for rows in (1, 64, 250):
+    batch = torch.randn(rows, 64, device=lab.device)
+    lab.check(column_sums, lambda x: x.sum(0, keepdim=True), batch, rtol=1e-4, atol=1e-4)
+
+# %% [markdown]
+# `is_loop_begin` is true in the first iteration, and `is_loop_end` in the last. An `if` on such a symbolic
+# value is not decided while recording. PyPTO records the body once for each path through it, and the AI CPU
+# chooses a path in each iteration.
+#
+# **Predict:** with 250 rows there are eight iterations. What will their swimlane look like?
+
+# %%
+lab.simulate(column_sums, batch)
+
+# %% [markdown]
+# The tasks run one after another, because each iteration needs the total of the previous one. At most one
+# core works at any moment, and no tile shape can change that. Only the loop can: use fewer iterations, or
+# iterations that do not depend on each other.
+#
+# ## Break it on purpose
+#
+# With a dynamic axis, your users will send sizes that you did not test. This kernel counts its bands with
+# `//`. **Predict:** which of the two checks fails?
+
+
+# %%
+@pypto.frontend.jit
+def double_kernel(
+    x: pypto.Tensor([pypto.DYNAMIC, 64], pypto.DT_FP32),
+    out: pypto.Tensor([pypto.DYNAMIC, 64], pypto.DT_FP32),
+):
+    pypto.set_vec_tile_shapes(32, 64)
+    for band in pypto.loop(x.shape[0] // 32):
+        pypto.assemble(pypto.view(x, [32, 64], [band * 32, 0]) * 2.0, [band * 32, 0], out)
+
+
+def double(x):
+    out = torch.empty_like(x)
+    double_kernel(x, out)
+    return out
+
+
+lab.check(double, lambda x: 2 * x, batch[:224])
+lab.check(double, lambda x: 2 * x, batch, expect="unwritten-output")
+
+# %% [markdown]
+# 224 rows are exactly seven bands. With 250, the division still gives seven, and the last 26 rows are never
+# written.
+
 # %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): the maximum of each column
+# ### Exercise 3 (quick): any number of rows
+#
+# Repair that kernel: set `bands` so that it is right for every number of rows. `rows` is a symbolic scalar,
+# which supports `+`, `-`, `*` and `//`.
+
+
+# %% tags=["exercise"]
+@pypto.frontend.jit
+def twice_kernel(
+    x: pypto.Tensor([pypto.DYNAMIC, 64], pypto.DT_FP32),
+    out: pypto.Tensor([pypto.DYNAMIC, 64], pypto.DT_FP32),
+):
+    rows = x.shape[0]
+    pypto.set_vec_tile_shapes(32, 64)
+    # BEGIN SOLUTION
+    bands = (rows + 31) // 32
+    # STUB: bands = rows // 32
+    # END SOLUTION
+    for band in pypto.loop(bands):
+        pypto.assemble(pypto.view(x, [32, 64], [band * 32, 0]) * 2.0, [band * 32, 0], out)
+
+
+def twice(x):
+    out = torch.empty_like(x)
+    twice_kernel(x, out)
+    return out
+
+
+lab.exercise("09-any-rows", twice)
+
+# %% [markdown] tags=["hint"]
+# Round the division up, as `triton.cdiv` does. 32 rows need one band, and 33 need two.
+
+# %% [markdown] tags=["solution"]
+# `pypto.ceildiv(rows, 32)` computes the same, and `pypto.loop(0, rows, 32)` avoids the division. PyPTO works
+# out the valid shape of the last view itself.
+
+# %% [markdown]
+# ## Is it fast?
+#
+# Finally we compare two tile shapes of `minimum` with torch, on 2²¹ elements.
+
+# %%
+x, y = torch.empty(2, 2048, 1024, device=lab.device)
+small_tiles = partial(minimum, view=(64, 64), tile=(64, 64))
+lab.profile({"pypto, 64×64": small_tiles, "pypto, 128×128": minimum, "torch": torch.minimum}, x, y)
+
+# %% tags=["figures"]
+small, large, builtin = _.simulated.duration_us
+quoted("the larger tile is much faster", small > 2 * large)
+quoted("take a similar time", 0.5 < large / builtin < 2)
+
+# %% [markdown]
+# All three move the same bytes. The two PyPTO times come from PyPTO's cost model, so we can compare them
+# directly: the larger tile is much faster. **The simulated time of torch comes from a different model**, this
+# course's timing model, for a chip with fewer cores. So we can say only that the tuned kernel and torch take a
+# similar time. On an NPU the plot also shows measured times, and those decide.
+#
+# PyPTO's model is also simpler than the chip. It gives a tile the same cost whether its rows are contiguous
+# in memory or not, and it counts a whole view even if little of it is valid. Use it to reject bad choices,
+# and measure close ones on a device.
+#
+# ## Exercises
+
+# %% [markdown] tags=["task"]
+# ### Exercise 4 (medium): the maximum of each column
 #
 # `x` has 64 columns and any number of rows from 1 up. Finish the kernel so that `out[0, c]` is the largest
 # value in column `c`. `pypto.amax(tensor, axis, keepdim=True)` takes the maximum along an axis.
@@ -514,7 +534,7 @@ lab.exercise("09-column-max", column_max)
 # last iteration moves it to `out`.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): a flat matrix product
+# ### Exercise 5 (hard): a flat matrix product
 #
 # When a language model writes one word for each of 32 users, it multiplies a 32×1024 matrix by a large one, here
 # 1024×1536. Write the kernel, for float16 matrices of any size and a float32 result, so that this product takes at
@@ -567,10 +587,17 @@ lab.exercise("09-flat-matmul", flat)
 # ## Recap
 #
 # PyPTO turns a loop body into tiles, tiles into blocks, and blocks into tasks, which the AI CPU distributes
-# to the cores. Tasks and loads have fixed costs, so we want few waves of large tasks on all the cores. A core
-# is idle when the tasks are too short, too few, or depend on each other. Tune the tile shapes first, and then
-# `loop_unroll` and the pass options. Take a `DYNAMIC` axis in views of a fixed shape. Use the model to reject
-# bad choices, and a device to decide between good ones.
+# to the cores. We want few waves of large tasks on all the cores. Each cause of idle cores looks different in
+# a swimlane.
+#
+# | You see | The cause | The fix |
+# | --- | --- | --- |
+# | Many waves, with white gaps between them | The tasks are short, and the cores wait for the AI CPU | Larger tiles |
+# | Empty rows, or a last wave on only a few cores | There are fewer tasks than cores in that wave | A number of tasks that is a multiple of the number of cores |
+# | One task at a time | Each task needs the result of the previous one | Fewer iterations, or independent ones |
+#
+# This course's page `docs/pypto.md` has two more ways to get fewer tasks: `loop_unroll`, and merging tasks in
+# the compiler.
 #
 # **Next:** [10 · Profiling](10_profiling.ipynb). Huawei's PyPTO manual, in Chinese, describes the graphs and the
 # scheduling in

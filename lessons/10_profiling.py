@@ -6,10 +6,9 @@
 # all 60, and no kernel could be faster. Until you know which is true, you cannot tell whether more tuning
 # will help.
 #
-# By the end of this lesson you will be able to time a kernel correctly, and find its bottleneck in Ascend's
-# profiler or in a simulation. You will also calculate how fast it could be, and search for its best block
-# size. You need the addition of [lesson 01](01_elementwise.ipynb), the pipes of [lesson
-# 06](06_unified_buffer.ipynb), and the scalar unit of [lesson 07](07_vector_or_scalar.ipynb).
+# By the end of this lesson you will be able to time a kernel correctly, find its bottleneck in Ascend's
+# profiler or in a simulation, and calculate how fast it could be. You need the pipes of
+# [lesson 06](06_unified_buffer.ipynb), and the scalar unit of [lesson 07](07_vector_or_scalar.ipynb).
 
 # %% tags=["setup"]
 import npulab as lab
@@ -21,11 +20,14 @@ from pathlib import Path
 import torch
 import triton
 import triton.language as tl
-from IPython.display import display
 
 # %% [markdown]
 # Our example is the addition that you already know. We check it first, as always, because the speed of a
 # wrong kernel does not matter.
+#
+# $$
+# \mathrm{out}_i = x_i + y_i
+# $$
 
 
 # %% tags=["kernel"]
@@ -85,10 +87,8 @@ lab.draw("two_clocks")
 # kernel alone. A **profiler** gets it from timestamps that the device records when each kernel starts and
 # ends.
 #
-# So far, `lab.profile` has shown device time, simulated or measured. With `clock="host"` it shows the
-# measured host time. It warms up, synchronises, and reports the **median** of up to 30 calls, which is the
-# middle one when they are sorted. One call that the operating system interrupts changes an average, but not a
-# median. The thin black line shows the range of the middle half of the calls.
+# With `clock="host"`, `lab.profile` shows the measured host time. It warms up, synchronises, and reports the
+# **median** of up to 30 calls: the middle one, which a single interrupted call does not change.
 #
 # **Predict:** the second case below has 64 times as many elements as the first. Will it take 64 times as
 # long?
@@ -102,55 +102,65 @@ lab.profile({"triton": add, "torch": torch.add}, cases=cases, clock="host")
 # No. The two small cases take about the same time, because both are mostly fixed cost. Only the large case
 # spends most of its time on the addition itself.
 #
-# On a device, the plot also shows the device time. For the small cases, the host time is several times the
-# device time. Triton's launcher is Python, so Triton has a longer host time than torch even when its kernel is
-# equally fast. On `cpu` there is no device time to measure. The host times there are those of our executor, the
-# program that runs a kernel step by step. They say nothing about an NPU, but they also have a fixed cost for
-# each call.
+# On a device, the plot also shows the device time, which is far shorter for the small cases. On `cpu`, the
+# times are those of our executor, the program that runs a kernel step by step. They say nothing about an NPU,
+# but they also have a fixed cost for each call.
 #
 # The effect is large on a real NPU. Huawei published a profile of a training step. In it, a multiplication of
 # 4,096 elements ran for **1.7 µs**, after its stream had been idle for **90 µs**. A kernel twice as fast
 # would shorten the total by less than 1%. Such code is **launch-bound**, and the fix is fewer launches: fuse
 # kernels, or move a Python loop into the kernel.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): one launch for two
 #
-# ## Ascend's profiler
+# `add(add(x, y), z)` pays the launch overhead twice. Finish this kernel, which computes the same in one
+# launch.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def add_three_kernel(x_ptr, y_ptr, z_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
+        offsets = block * BLOCK + tl.arange(0, BLOCK)
+        mask = offsets < n
+        total = tl.load(x_ptr + offsets, mask=mask) + tl.load(y_ptr + offsets, mask=mask)
+        # BEGIN SOLUTION
+        total += tl.load(z_ptr + offsets, mask=mask)
+        # END SOLUTION
+        tl.store(out_ptr + offsets, total, mask=mask)
+
+
+def add_three(x, y, z):
+    out = torch.empty_like(x)
+    add_three_kernel[(lab.vector_cores,)](x, y, z, out, len(x), BLOCK=4096)
+    return out
+
+
+lab.exercise("10-add-three", add_three)
+
+# %% [markdown] tags=["hint"]
+# Add `z` while the sum is still in the UB.
+
+# %% [markdown] tags=["solution"]
+# For small tensors this halves the host time. For large ones it gains too: the kernel moves four tensors,
+# where two launches move six.
+
+# %% [markdown]
+# ## Reading pipe ratios
 #
-# On an NPU, `lab.profile` runs the following code for you. To profile a whole network you need to write it
-# yourself, so here it is in full.
-#
-# ```python
-# from torch_npu import profiler
-#
-# with profiler.profile(
-#     activities=[profiler.ProfilerActivity.CPU, profiler.ProfilerActivity.NPU],
-#     schedule=profiler.schedule(skip_first=10, wait=0, warmup=3, active=30, repeat=1),
-#     on_trace_ready=profiler.tensorboard_trace_handler("result"),
-#     record_shapes=True,
-#     experimental_config=profiler._ExperimentalConfig(
-#         profiler_level=profiler.ProfilerLevel.Level1,
-#         aic_metrics=profiler.AiCMetrics.PipeUtilization,
-#     ),
-# ) as capture:
-#     for _ in range(10 + 3 + 30):
-#         add(x, y)
-#         torch.npu.synchronize()
-#         capture.step()
-# ```
-#
-# The schedule counts calls of `step`. It ignores the first 10, uses 3 to warm up the profiler itself, and
-# records 30. The recording is called a **capture**. It is a new folder under `result`, in which the file
-# `ASCEND_PROFILER_OUTPUT/kernel_details.csv` has a row for every kernel that ran.
-#
-# `Level1` with `PipeUtilization` adds the most useful columns of this file. Recall that a vector core has
-# several pipes. MTE2 loads, the vector unit computes, and MTE3 stores. The scalar unit runs the loops, and
-# whatever the vector unit cannot do. A **pipe ratio** is the share of the core's time in which one pipe was
-# working. `aiv_mte2_ratio` is the ratio of MTE2 in the vector cores (`aiv`). Columns that start with `aic`
-# belong to the cube cores.
+# Once the device time matters, we ask where it goes. On an NPU, `lab.profile` runs Ascend's profiler,
+# `torch_npu.profiler`. Its recording is called a **capture**, and has a row for every kernel that ran. The
+# most useful columns are the pipe ratios. A **pipe ratio** is the share of a core's time in which one pipe
+# was working. For example, `aiv_mte2_ratio` is the ratio of MTE2, the pipe that loads, in the vector cores
+# (`aiv`).
 #
 # Below are the durations and ratios of four built-in operators, measured on real NPUs. We quote them, with
 # shortened names, from test data that Huawei publishes under the Mulan PSL v2 licence, in its tools
 # `Ascend/msprof-analyze` (the addition) and `Ascend/msinsight` (the others). We write them to a file, as the
 # profiler would, and open that file with `lab.read_profile`.
+#
+# **Predict:** read the numbers in the cell first. Which pipe limits each operator?
 
 # %%
 rows = """\
@@ -167,8 +177,6 @@ with tempfile.TemporaryDirectory() as folder:
 samples
 
 # %% [markdown]
-# ## Reading pipe ratios
-#
 # The bars are the durations, and the table beside them holds the ratios. The ratios in a row can add up to
 # more than 1, because the pipes work at the same time. So **never add ratios**. Look for the largest one. A
 # kernel cannot finish before its busiest pipe does, so that pipe is the **bottleneck**. Making any other pipe
@@ -187,21 +195,10 @@ samples
 # | scalar | a scalar loop, or many tiny blocks | the rewrites of lesson 07, or larger blocks |
 # | none, in a short kernel | the fixed cost of starting | fewer, larger launches |
 # | none, in a long kernel | the pipes wait for each other | double buffering (lesson 06) |
-
-# %% [markdown]
-# ### Your own capture
 #
-# If you have a capture, or a colleague with an NPU can send you one, put its path in the next cell. It may be
-# the result folder, a `kernel_details.csv`, or an `op_summary_*.csv` from the command-line profiler `msprof`.
-# Start at the top of the plot, because the kernel with the largest *total* time is the best one to improve.
-# In a terminal, `npulab profile PATH` prints the same summary.
-
-# %%
-my_capture = ""  # such as "result"
-if my_capture:
-    display(lab.read_profile(my_capture))
-
-# %% [markdown]
+# `lab.read_profile` also opens a real capture's folder, perhaps one from a colleague who has an NPU. This
+# course's page `docs/profiles.md` has the code that makes one, for a kernel or for a whole network.
+#
 # ## Reading a simulation
 #
 # A profiler needs a device. Without one, `lab.simulate` predicts the device time and the pipe ratios from the
@@ -214,65 +211,98 @@ if my_capture:
 a, b = torch.empty(2**26, device=lab.device), torch.empty(2**26, device=lab.device)
 lab.simulate(partial(add, programs=8, block=256), a, b)
 
+# %% tags=["figures"]
+quoted("Several times the bound", 3 < _.duration_us / _.roofline_us < 15)
+quoted("Only 8 of the 40 cores work", _.longest.cores, lab.vector_cores, within=0)
+
 # %% [markdown]
-# Read a simulation from the top, in four steps.
+# Read a simulation in four steps.
 #
 # | Step | Look at | Here |
 # | --- | --- | --- |
-# | 1. How much can we gain? | The title gives the simulated time and the **roofline bound**, the shortest time that the chip allows for this work. | The time is about six times the bound. |
-# | 2. What limits the kernel? | The next line names the bottleneck, and the source line that causes most of it. | A transfer pipe. |
-# | 3. Are all the cores used? | The upper panel has a row for each core. | Only 8 of the 40 cores work. |
-# | 4. What does one core do? | The lower panel shows the pipes at the start of one program, with their ratios for the whole run. | After the start, both transfer pipes are always busy. |
+# | 1. How much can we gain? | The title gives the simulated time and the **roofline bound**, the shortest time that the chip allows for this work. | Several times the bound. |
+# | 2. Are all the cores used? | The upper panel has a row for each core. | Only 8 of the 40 cores work. |
+# | 3. What does one core do? | The lower panel shows the pipes at the start of one program, with their ratios for the whole run. | The transfer pipes are the busiest. |
+# | 4. What should we change? | Each piece of **advice** names a cause, its share of the time, and a change to try. | More programs, and larger transfers. |
 #
 # The ratios alone would suggest that this kernel is memory-bound and cannot be faster. The roofline bound
-# shows that it can. A pipe also counts as busy while it waits for the latency of a small transfer. Now we fix
-# both settings.
+# shows that it can. A pipe also counts as busy while it waits for the latency of a small transfer. Now we
+# follow the advice.
 
 # %%
 simulation = lab.simulate(partial(add, programs=40, block=4096), a, b)
 simulation
 
-# %% [markdown]
-# All the cores work, and they finish at the dashed line. The bottleneck is now the memory bandwidth, which
-# all cores share. No other setting can make this kernel faster.
-#
-# The same figures are available as `simulation.duration_us`, `.roofline_us`, `.pipes_us` and `.bottleneck`,
-# and `print(simulation)` gives a summary as text. To zoom in, save a trace for **Perfetto**, a viewer for
-# timelines. Put a new file name in the next cell, and open the file at <https://ui.perfetto.dev>. Each
-# operation there is labelled with its source line.
+# %% tags=["figures"]
+quoted("they finish close to the dashed line", _.duration_us < 1.15 * _.roofline_us)
 
-# %%
-trace_file = ""  # such as "add.json"
-if trace_file:
-    simulation.save_perfetto(trace_file)
+# %% [markdown]
+# All the cores work, and they finish close to the dashed line. The limit is now the memory bandwidth, which
+# all cores share. A program can read the same facts from `simulation.duration_us`, `.roofline_us`,
+# `.bottleneck` and `.advice`.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): follow the advice
+#
+# Run this cell once, to define `gate`. Then run `lab.simulate(gate, torch.empty(2**22, device=lab.device))`
+# in a new cell, and follow its advice. At that size, the simulated time must be at most **16 µs**. (On
+# `cuda`, a time to beat is not checked.)
+
+
+# %% tags=["exercise"]
+@triton.jit
+def gate_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
+        offsets = block * BLOCK + tl.arange(0, BLOCK)
+        x = tl.load(x_ptr + offsets, mask=offsets < n)
+        tl.store(out_ptr + offsets, x * tl.sigmoid(x), mask=offsets < n)
+
+
+def gate(x):
+    # BEGIN SOLUTION
+    programs, block = lab.vector_cores, 4096
+    # STUB: programs, block = 44, 256
+    # END SOLUTION
+    out = torch.empty_like(x)
+    gate_kernel[(programs,)](x, out, len(x), BLOCK=block)
+    return out
+
+
+lab.exercise("10-advice", gate)
+
+# %% [markdown] tags=["hint"]
+# Change one thing, and simulate again. In the upper panel, what do most cores do in the second half of the
+# time?
+
+# %% [markdown] tags=["solution"]
+# With 44 programs on 40 cores, four cores run a second program while the others are idle. That nearly doubles
+# the time, although every core is used. The small block was the second cause.
 
 # %% [markdown]
 # ### The error of the model
 #
-# A simulated time is not a measurement. We fitted the timing model to times that other people measured on Ascend
-# chips. On 18 Triton kernels, its typical error is a factor of 1.1, and its largest is about 1.5. On Huawei's
-# own operators the typical error is 1.3, and the largest is over 3. Most of those times were used for the
-# fit, so expect larger errors on other kernels. For example, the model gives about 14 µs for Huawei's
-# addition above, and the measured time was 26.8 µs.
+# A simulated time is not a measurement. We compare the timing model with times that other people measured on
+# Ascend chips. On kernels that were left out of its fit, its typical error is a factor of 1.2, and its
+# largest is 1.9. That is for times from a device's own clock, on a named chip. Against other published times,
+# the error is larger. The page `docs/timing-model.md` has the method, and lists what is not checked.
 #
-# So **treat a difference of less than 1.5 times as no difference**, unless the byte counts explain it. The
-# model also leaves out the host time, so it cannot show that code is launch-bound. In a profile, a `*` marks
-# a torch operator for which we have no measurement at all. The course's page `docs/timing-model.md` lists
-# what is checked and what is not. Use the model to find large problems, and use a device to decide between
-# close candidates.
-
-# %% [markdown]
+# So **treat a difference of less than 1.3 times as no difference**, unless the byte counts explain it. The
+# model also leaves out the host time, so it cannot show that code is launch-bound. Use it to find large
+# problems, and use a device to decide between close candidates.
+#
 # ## The roofline: how fast could it be?
 #
 # You can calculate a roofline bound yourself, from two numbers about the chip. Its **bandwidth** is the
-# number of bytes a second that can move between global memory and the cores, for loads and stores together.
-# Its **peak** is the number of operations a second that the vector units can do. The examples in Huawei's
-# profiling guide use 1.8 TB/s and 11.06 trillion float32 operations a second, so we use them too. Your chip's
-# figures may be lower. Our timing model uses about 1.1 TB/s for large tensors on a 910B3, which was fitted to
-# measurements. Its peak is lower too.
+# number of bytes a second that can move between global memory and the cores. Its **peak** is the number of
+# operations a second that the vector units can do. In the best case, moving and computing overlap completely,
+# and the kernel takes as long as the slower of them.
 #
-# Moving the bytes takes some time, and the arithmetic takes some time. In the best case the two overlap
-# completely. Then the kernel takes as long as the slower of them.
+# $$
+# t \ge \max\left( \frac{\mathrm{bytes}}{\mathrm{BANDWIDTH}}, \frac{\mathrm{operations}}{\mathrm{PEAK}} \right)
+# $$
+#
+# We take 1.8 TB/s and 11.06 trillion float32 operations a second from the examples in Huawei's profiling
+# guide. Your chip's figures may be lower, and those of our timing model are.
 
 # %%
 BANDWIDTH, PEAK = 1.8e12, 11.06e12
@@ -293,9 +323,15 @@ shortest_time(bytes_moved=3 * 2 * n, operations=n)
 #
 # One property of the kernel decides which limit applies. Its **arithmetic intensity** is the number of
 # operations for each byte that it moves. A float32 addition does 1 operation for 12 bytes. To see high
-# intensities, we need a kernel with an adjustable amount of arithmetic. This one sums the series 1 + x + x² +
-# … up to a chosen **degree**, the highest power, with one multiplication and one addition for each degree. It
-# moves 8 bytes an element for any degree, so its intensity is 2 × degree ÷ 8.
+# intensities, we need a kernel with an adjustable amount of arithmetic. This one sums a series up to a chosen
+# **degree**, its highest power.
+#
+# $$
+# \mathrm{total} = 1 + x + x^2 + \cdots + x^{\mathrm{DEGREE}}
+# $$
+#
+# Each degree costs one multiplication and one addition. The kernel moves 8 bytes an element for any degree,
+# so its intensity is 2 × degree ÷ 8.
 
 
 # %% tags=["kernel"]
@@ -345,14 +381,63 @@ lab.draw("roofline", BANDWIDTH, PEAK, intensities)
 # %%
 lab.profile({f"degree {degree}": partial(series, degree=degree) for degree in degrees}, a)
 
+# %% tags=["figures"]
+one, four, many, most = _.simulated.duration_us
+quoted("have about the same simulated time", four < 1.15 * one)
+quoted("the time grows about 4 times", most / many, within=0.1)
+
 # %% [markdown]
-# All four move the same bytes. Degrees 1 and 4 have the same simulated time, because both are memory-bound.
-# From 128 to 512 the time grows four times, as the arithmetic does. The pipe ratios agree: the busiest pipe
-# changes from a transfer pipe to the vector unit. The two compute-bound kernels stay above their bound,
-# because the bound assumes one cycle for each step of the vector unit, and some steps take more.
+# All four move the same bytes. Degrees 1 and 4 have about the same simulated time, because both are
+# memory-bound. From 128 to 512 the time grows about 4 times, as the arithmetic does. The pipe ratios agree:
+# the busiest pipe changes from a transfer pipe to the vector unit. No block size helps such a kernel. It
+# needs less arithmetic.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 3 (quick): less arithmetic
 #
-# There is one more thing to know. Calculate the shortest time for Huawei's large multiplication, which took
-# 27.5 µs.
+# The series of degree 127 is also a product of only seven factors:
+#
+# $$
+# \mathrm{total} = (1 + x)(1 + x^2)(1 + x^4) \cdots (1 + x^{64})
+# $$
+#
+# Write the loop's body: multiply `total` by one factor, and prepare `power` for the next.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def product_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
+        offsets = block * BLOCK + tl.arange(0, BLOCK)
+        power = tl.load(x_ptr + offsets, mask=offsets < n)
+        total = tl.full((BLOCK,), 1.0, tl.float32)
+        for _ in tl.static_range(7):
+            # BEGIN SOLUTION
+            total *= 1 + power
+            power *= power
+            # END SOLUTION
+        tl.store(out_ptr + offsets, total, mask=offsets < n)
+
+
+def short_series(x):
+    out = torch.empty_like(x)
+    product_kernel[(lab.vector_cores,)](x, out, len(x), BLOCK=4096)
+    return out
+
+
+lab.exercise("10-short-series", short_series)
+
+# %% [markdown] tags=["hint"]
+# `power` starts as `x`. Each factor's power is the square of the one before.
+
+# %% [markdown] tags=["solution"]
+# That is 21 operations in place of 254. The intensity falls from about 32 to under 3, which is on the other
+# side of the ridge.
+
+# %% [markdown]
+# ### Faster than the bound?
+#
+# Calculate the shortest time for Huawei's large multiplication, which took 27.5 µs.
 
 # %%
 n = 4096 * 4096
@@ -374,127 +459,10 @@ lab.recorded("add", add)
 # device. It is more realistic than the maker's figure for the bandwidth. When a memory-bound kernel is within
 # a few per cent of it, more tuning will not help.
 #
-# ## Search with the timing model
-#
-# The roofline says how much we can gain, but not which settings gain it. `lab.tune` searches for them in the
-# timing model. It starts from the values that you give, and tries one program for each core. Then it doubles
-# and halves each value for as long as the simulated time improves. We start from the two bad settings that we
-# simulated above, on a quarter of the elements.
-
-# %%
-lab.tune(add, *torch.empty(2, 2**24, device=lab.device), programs=8, block=256)
-
-# %% [markdown]
-# After a few trials, the search reaches the roofline bound, with one program for each core and a larger block.
-# Several settings have the same simulated time, and the search keeps the first that it found. The result's
-# `.best.settings` holds that one. The search also runs its best setting and its first one, and never chooses a
-# setting that changes the result. But it has no reference, so run `lab.check` with the settings that you
-# choose.
-#
-# ## Search with Triton's autotuner
-#
-# `lab.tune` is a tool of this course, and you run it while you write a kernel. Triton has its own search,
-# called **autotuning**, which runs on the machine where the kernel is used. You give `triton.autotune` a list
-# of **configurations**. Each is a set of values for the kernel's constants. On the first launch it compiles
-# and times every configuration, and stores the fastest. It tunes again when the dtypes change, or when an
-# argument that is named in `key` changes.
-#
-# It is usually written as a decorator above `@triton.jit`. Here we wrap the kernel that we already have.
-
-# %% tags=["kernel"]
-BLOCKS = [triton.Config({"BLOCK": block}) for block in (128, 1024, 4096)]
-tuned_add_kernel = triton.autotune(configs=BLOCKS, key=["n"])(add_kernel)
-
-
-def tuned_add(x, y):
-    out = torch.empty_like(x)
-    n = x.numel()
-
-    def grid(constants):
-        return (min(lab.vector_cores, triton.cdiv(n, constants["BLOCK"])),)
-
-    tuned_add_kernel[grid](x, y, out, n)
-    return out
-
-
-# %% [markdown]
-# Two things changed in the launcher. It no longer passes `BLOCK`. And the grid is now a function, because it
-# depends on a block that is not chosen yet. Triton calls that function with the constants of each
-# configuration.
-
-# %%
-lab.check(tuned_add, torch.add, x, y)
-
-fixed = {f"BLOCK={block}": partial(add, block=block) for block in (128, 1024, 4096)}
-lab.profile(fixed | {"autotuned": tuned_add}, a, b)
-
-# %% [markdown]
-# The autotuned version runs one of the other three, so its time equals the time of that one. The search
-# itself is not in the plot, because it happens only in the first call. `tuned_add_kernel.best_config` holds
-# the chosen configuration.
-#
-# On a device, the autotuner runs each configuration many times and measures it. Other work on the same device
-# can disturb that choice. On `cpu`, it runs each configuration once, and ranks them by their simulated time
-# on a 910B3. That choice is a good start for an NPU, but it has the error of the model. A choice that was
-# made on a GPU says nothing about Ascend.
-#
-# **What is different on Ascend.** GPU examples tune `num_warps` and `num_stages`. They set how a GPU's threads
-# share a tile, and how early they start their loads. Triton-Ascend's autotuner does not support these two.
-# (From 3.2.2, `num_stages=1` switches double buffering off, so remove it from a kernel that you port.) Tune the
-# block sizes and double buffering instead, as in `triton.Config({"BLOCK": 16384, "multibuffer": False})`. The
-# autotuner skips a configuration that overflows the UB, so the list may include blocks that are too large for
-# some dtypes. By default it times a launch between two markers in the stream, which is not precise for a kernel
-# of a few microseconds. With the environment variable `TRITON_BENCH_METHOD=npu` it uses the profiler, but the
-# search is much slower. From 3.2.1, first `import triton.backends.ascend.runtime`, which has the autotuner that
-# reads this variable.
-#
-# ## Break it on purpose
-#
-# This kernel sums a vector as in [lesson 03](03_atomics.ipynb), with one atomic addition for each block. It
-# was right before we added the autotuner.
-#
-# **Predict:** what does it return for 64 ones?
-
-
-# %%
-@triton.autotune(configs=BLOCKS, key=["n"])
-@triton.jit
-def total_kernel(x_ptr, total_ptr, n, BLOCK: tl.constexpr):
-    for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
-        offsets = block * BLOCK + tl.arange(0, BLOCK)
-        x = tl.load(x_ptr + offsets, mask=offsets < n, other=0.0)
-        tl.atomic_add(total_ptr, tl.sum(x, axis=0))
-
-
-def total(x):
-    out = torch.zeros((), device=x.device)
-    total_kernel[(lab.vector_cores,)](x, out, x.numel())
-    return out
-
-
-ones = torch.ones(64, device=lab.device)
-lab.check(total, torch.sum, ones, expect="mismatch")
-
-# %% [markdown]
-# It returns a multiple of 64. The autotuner's trials are real launches on your real tensors, and each trial
-# added the sum to `out` again. On `cpu` there is one trial for each of the three configurations and then the
-# final launch, so the result is 4 × 64. A device runs many more trials. The *second* call is right, because
-# it needs no trials. So the bug appears only once for each new size, which makes it hard to find.
-#
-# A kernel that only overwrites its output is safe. If a kernel accumulates into its output, name that output
-# in `reset_to_zero`, and the autotuner clears it after its trials. If a kernel updates a tensor in place,
-# name that tensor in `restore_value`, and the autotuner restores it after every trial. Both options take the
-# names of the kernel's parameters. Here we wrap `total_kernel.fn`, the kernel inside the old autotuner, in a
-# new autotuner.
-
-# %%
-total_kernel = triton.autotune(configs=BLOCKS, key=["n"], reset_to_zero=["total_ptr"])(total_kernel.fn)
-lab.check(total, torch.sum, ones)
+# ## Exercises
 
 # %% [markdown] tags=["task"]
-# ## Exercises
-#
-# ### Exercise 1 (easy): launch-bound
+# ### Exercise 4 (easy): launch-bound
 #
 # `scale_rows` multiplies each row of a contiguous float32 matrix by that row's entry in `scales`. Rows have at
 # most 1,024 elements. The values are right, but a profile would show a tiny kernel for every row, with the
@@ -540,55 +508,7 @@ lab.exercise("10-scale-rows", scale_rows)
 # used a single core.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): tune an update in place
-#
-# `decay_` must replace `average` by `0.9 * average + 0.1 * x`, in place, and return it. Both are contiguous
-# 1-D float32 tensors of one length. Put `decay_kernel` under `triton.autotune`, with at least two block sizes
-# and with `n` as the key, and launch it. The result must be right on the first call for each length.
-
-
-# %% tags=["exercise"]
-# BEGIN SOLUTION
-@triton.autotune(
-    configs=[triton.Config({"BLOCK": block}) for block in (1024, 4096)],
-    key=["n"],
-    restore_value=["average_ptr"],
-)
-# END SOLUTION
-@triton.jit
-def decay_kernel(average_ptr, x_ptr, n, BLOCK: tl.constexpr):
-    for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
-        offsets = block * BLOCK + tl.arange(0, BLOCK)
-        mask = offsets < n
-        average = tl.load(average_ptr + offsets, mask=mask)
-        x = tl.load(x_ptr + offsets, mask=mask)
-        tl.store(average_ptr + offsets, 0.9 * average + 0.1 * x, mask=mask)
-
-
-def decay_(average, x):
-    # BEGIN SOLUTION
-    decay_kernel[(lab.vector_cores,)](average, x, average.numel())
-    # END SOLUTION
-    return average
-
-
-lab.exercise("10-decay", decay_)
-
-# %% [markdown] tags=["hint"]
-# The kernel loops over its blocks, so a grid of `(lab.vector_cores,)` suits every block size. Do not pass
-# `BLOCK` yourself.
-
-# %% [markdown] tags=["hint"]
-# Every trial updates `average` again. Clearing it would lose its values, so `reset_to_zero` is the wrong
-# option. Which is the other option? It takes the names of the *kernel's* parameters.
-
-# %% [markdown] tags=["solution"]
-# With `restore_value`, the autotuner copies `average` before each trial and writes the copy back afterwards.
-# So only the final launch changes it. The copies are made only during tuning, and later calls cost nothing
-# extra.
-
-# %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): move fewer bytes
+# ### Exercise 5 (hard): move fewer bytes
 #
 # Return `x * gain + bias`, where `x` is a contiguous float32 matrix of up to 40,000 columns, and `gain` and
 # `bias` have one entry for each column. The obvious kernel loops along each row, and loads `gain` and `bias`
@@ -639,7 +559,7 @@ lab.exercise("10-affine", affine)
 # keep one operand in the core, and load the other one tile by tile.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 4 (hard): find the bottlenecks, and beat a time
+# ### Exercise 6 (hard): find the bottlenecks, and beat a time
 #
 # `penalise` lowers each score by its distance from the current position: `scores - slope * (now -
 # positions)`. `scores` is float32 and `positions` is int64. Both are contiguous, 1-D and of the same length.
@@ -686,20 +606,17 @@ lab.exercise("10-penalise", penalise)
 # %% [markdown] tags=["solution"]
 # The int64 subtraction is a scalar loop, and int32 holds these positions exactly. float32 does not: it would
 # round two large positions before it subtracts them. The grid used only 4 cores, and blocks of 128 spent most
-# of their time on latency. With all three fixed, the kernel reaches the roofline bound, at about 500 µs on a
-# 910B3. A simulation names only the largest bottleneck, so simulate again after each fix.
+# of their time on latency. With all three fixed, the kernel is close to the roofline bound. A large cause can
+# hide a smaller one, so simulate again after each fix.
 
 # %% [markdown]
 # ## Recap
 #
 # Warm up, synchronise, and take a median. Host time includes the launch overhead, which is most of the time
 # of a small kernel. So judge a kernel by its device time. The largest pipe ratio shows the bottleneck, and
-# the roofline bound shows how much you can still gain. A simulation gives both without a device, but a
-# difference of less than 1.5 times may be only the error of the model. `lab.tune` and the autotuner search
-# for good settings. Remember that the autotuner's trials are real launches.
+# the roofline bound shows how much you can still gain. A simulation gives both without a device, and advises
+# what to change. But a small difference between two simulated times may be only the error of the model.
 #
-# **Next:** [11 · Softmax and RMSNorm](11_softmax_and_norm.ipynb). Huawei's [profiling
-# guide](https://github.com/triton-lang/triton-ascend/blob/003d3faa0f68188e1543fe47bd073b8f114db305/docs/en/debug_guide/profiling.md)
-# also covers `msprof op`, which profiles the instructions of a single kernel. Its [autotuning
-# example](https://github.com/triton-lang/triton-ascend/blob/018b528c172ad88b5c610e289fa77477c6e26ee8/docs/en/examples/06_autotune_example.md)
-# shows how to generate the configurations automatically.
+# **Next:** [19 · Tuning](19_tuning.ipynb), where a search chooses the settings for us. Huawei's
+# [profiling guide](https://github.com/triton-lang/triton-ascend/blob/003d3faa0f68188e1543fe47bd073b8f114db305/docs/en/debug_guide/profiling.md)
+# also covers `msprof op`, which profiles the instructions of a single kernel.

@@ -5,11 +5,11 @@
 # tested, and your model needs it on an NPU. The language is the same, so it may even run. But its author made
 # choices that suit a GPU. We must find each of them, and choose again for Ascend.
 #
-# In this lesson we port one such kernel. We change nothing until a check or a report gives us a reason. We
-# are done when the kernel is **correct**, **fits** the chip at real sizes, and is **vectorised**, with both
-# versions of Huawei's compiler. Then we see whether it is **fast**. You know every tool already, from lessons
-# [04](04_scans.ipynb), [06](06_unified_buffer.ipynb), [07](07_vector_or_scalar.ipynb) and
-# [10](10_profiling.ipynb). So after each failure, stop and decide what you would do before you continue.
+# In this lesson you port one such kernel with us. We change nothing until a check or a report gives us a
+# reason. We are done when the kernel is **correct**, **fits** the chip at real sizes, and is **vectorised**,
+# with both versions of Huawei's compiler. Then we see whether it is **fast**. You know every tool already,
+# from lessons [04](04_scans.ipynb), [06](06_unified_buffer.ipynb), [07](07_vector_or_scalar.ipynb) and
+# [10](10_profiling.ipynb).
 
 # %% tags=["setup"]
 import npulab as lab
@@ -26,7 +26,9 @@ import triton.language as tl
 # Some language models replace attention with a running summary of the text so far, called the **state**. At
 # each token a **gate** between 0 and 1 says how much of the state to keep, and the rest comes from the input:
 #
-#     state[t] = gate[t] * state[t - 1] + (1 - gate[t]) * x[t]
+# $$
+# \mathrm{state}_t = \mathrm{gate}_t \cdot \mathrm{state}_{t-1} + (1 - \mathrm{gate}_t) \cdot x_t
+# $$
 #
 # This is a **gated linear recurrence**, and the state starts at 0. Our tensors have the shape (batch, tokens,
 # channels). A **channel** is one of the numbers that describe a token, and each channel has a state of its own.
@@ -70,12 +72,13 @@ long = make_inputs(1, 2048, 8)  # one long document
 # and scans all its tokens at once.
 
 
-# %% tags=["kernel"]
+# %% tags=["setup"]
 @triton.jit
 def join_steps(keep1, add1, keep2, add2):
     return keep1 * keep2, keep2 * add1 + add2
 
 
+# %% tags=["kernel"]
 @triton.jit
 def gpu_kernel(gate_ptr, x_ptr, out_ptr, tokens, channels, BLOCK: tl.constexpr):
     channel, sequence = tl.program_id(0), tl.program_id(1)
@@ -111,17 +114,24 @@ lab.check(from_gpu, torch_recurrence, *wide, expect="grid-limit")
 
 # %% [markdown]
 # 32 sequences of 2,048 channels make 65,536 programs, which is one more than Ascend allows. A GPU limits each
-# axis of the grid separately, and works best with many programs. Ascend limits the product of the axes, and has
-# only about 40 cores. So we start one program for each core, and let it loop over the **tasks**, which are the
-# programs of the old grid. The body does not change. (Triton-Ascend 3.2.2 and later would add such a loop for
-# us, without the environment variable.)
+# axis of the grid separately, and works best with many programs. Ascend limits the product of the axes, and
+# has only about 40 cores. So we start one program for each core, and let it loop over the **tasks**, which
+# are the programs of the old grid.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): a loop in place of the grid
+#
+# The old grid had two axes, and the loop has one number, `task`. Get `channel` and `sequence` from it. The
+# rest of the body does not change.
 
 
-# %%
+# %% tags=["exercise", "scalar"]
 @triton.jit
 def looped_kernel(gate_ptr, x_ptr, out_ptr, batch, tokens, channels, BLOCK: tl.constexpr):
-    for task in range(tl.program_id(0), batch * channels, tl.num_programs(0)):  # new
-        channel, sequence = task % channels, task // channels  # new
+    for task in range(tl.program_id(0), batch * channels, tl.num_programs(0)):
+        # BEGIN SOLUTION
+        channel, sequence = task % channels, task // channels
+        # END SOLUTION
         t = tl.arange(0, BLOCK)
         offsets = (sequence * tokens + t) * channels + channel
         gate = tl.load(gate_ptr + offsets, mask=t < tokens, other=1.0).to(tl.float32)
@@ -136,20 +146,23 @@ def looped(gate, x):
     return out
 
 
-# %% tags=["scalar"]
-lab.check(looped, torch_recurrence, *small)
+lab.exercise("14-looped", looped)
+
+# %% [markdown] tags=["hint"]
+# Number the tasks like the elements of a matrix with `batch` rows and `channels` columns. Use `//` and `%`.
+
+# %% [markdown] tags=["solution"]
+# Each pair of a channel and a sequence occurs exactly once, and the grid no longer depends on the input. Any
+# grid of several axes can be replaced in this way.
 
 # %% [markdown]
-# The grid no longer depends on the input. (We will check `wide` again at the end. On `cpu`, 65,536 tasks take
-# a long time.)
-#
 # ## Step 2: the Unified Buffer
 #
 # **Predict:** for `long`, a tile is 2,048 float32 numbers, or 8 KiB. The kernel has only a few tiles, and the
 # UB has 192 KiB. Does it fit?
 
 # %%
-lab.check(looped, torch_recurrence, *long, expect="ub-overflow")
+lab.check(from_gpu, torch_recurrence, *long, expect="ub-overflow")
 
 # %% [markdown]
 # It does not, because a tile that should take 8 KiB takes 64 KiB. One channel's tokens are not neighbours in
@@ -157,25 +170,32 @@ lab.check(looped, torch_recurrence, *long, expect="ub-overflow")
 # 06 showed, a row in the UB takes at least 32 bytes. Seven eighths of those tiles are padding.
 #
 # We will remove the padding in step 3. But a long enough sequence would not fit even without it. So first we
-# cut the tokens into **chunks** of one tile each, and carry the state from one chunk to the next. For that we
-# need the scan's first result, `kept`, which we have ignored so far. It says how much of the incoming state is
-# left at each token.
+# cut the tokens into **chunks** of one tile each, and carry the state from one chunk to the next. The scan
+# gives two results for each token. `added` is the state there, if the chunk starts from 0. `kept` is the
+# product of the gates so far. It says how much of the incoming state is left.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): carry the state
+#
+# `state` is the state before this chunk. Compute the chunk's `states` from it, and from `kept` and `added`.
 
 
-# %%
+# %% tags=["exercise", "scalar"]
 @triton.jit
 def chunked_kernel(gate_ptr, x_ptr, out_ptr, batch, tokens, channels, CHUNK: tl.constexpr):
     lane = tl.arange(0, CHUNK)
     for task in range(tl.program_id(0), batch * channels, tl.num_programs(0)):
         channel, sequence = task % channels, task // channels
-        state = 0.0  # new
-        for start in range(0, tokens, CHUNK):  # new
+        state = 0.0
+        for start in range(0, tokens, CHUNK):
             t = start + lane
             offsets = (sequence * tokens + t) * channels + channel
             gate = tl.load(gate_ptr + offsets, mask=t < tokens, other=1.0).to(tl.float32)
             x = tl.load(x_ptr + offsets, mask=t < tokens, other=0.0).to(tl.float32)
             kept, added = tl.associative_scan((gate, (1 - gate) * x), 0, join_steps)
-            states = kept * state + added  # new
+            # BEGIN SOLUTION
+            states = kept * state + added
+            # END SOLUTION
             tl.store(out_ptr + offsets, states, mask=t < tokens)
             state = tl.sum(tl.where(lane.to(tl.float32) == CHUNK - 1, states, 0.0), axis=0)  # the last lane
 
@@ -186,15 +206,29 @@ def chunked(gate, x):
     return out
 
 
-# %% tags=["scalar"]
-lab.check(chunked, torch_recurrence, *long)
-lab.compile_for_npu(chunked, *long).source
+lab.exercise("14-chunked", chunked)
+
+# %% [markdown] tags=["hint"]
+# All the steps up to a token act as one step, which multiplies the state by one number and adds another.
+
+# %% [markdown] tags=["solution"]
+# The UB now holds one chunk, however long the sequence is. Only one number passes from each chunk to the
+# next.
 
 # %% [markdown]
 # ## Step 3: the scalar loop
 #
-# Now the kernel is correct and it fits, so no test of its values will fail. But the report shows that the
-# scan runs on the scalar unit, one number at a time. This was also true of the earlier versions.
+# With those two steps the kernel is correct and it fits, so no test of its values will fail. But neither step
+# has changed the scan. Here is the report for the kernel that we were given.
+
+# %%
+lab.compile_for_npu(from_gpu, *small).source
+
+# %% tags=["figures"]
+quoted("The scan runs on the scalar unit", any("associative_scan" in line.text for line in _.scalar_lines))
+
+# %% [markdown]
+# The scan runs on the scalar unit, one number at a time.
 #
 # The padding and the scalar loop have one cause: the lanes of our tile run along the tokens. In that
 # direction the numbers are far apart in memory, *and* they depend on each other. Along the channels they are
@@ -209,7 +243,9 @@ lab.draw("recurrence_tiles")
 # product, `tl.cumprod`. We can write our recurrence with those two. Let `kept` be the running product of the
 # gates. If we divide the recurrence by `kept[t]`, a plain running sum remains:
 #
-#     states = kept * (state + cumsum((1 - gate) * x / kept))
+# $$
+# \mathrm{states}_t = \mathrm{kept}_t \cdot \left( \mathrm{state} + \sum_{j \le t} \frac{(1 - \mathrm{gate}_j) \cdot x_j}{\mathrm{kept}_j} \right)
+# $$
 #
 # A task is now a **strip** of `WIDTH` neighbouring channels in one sequence, and the carried state has one
 # number for each of them.
@@ -245,6 +281,9 @@ def by_cumsum(gate, x):
 # %%
 lab.check(by_cumsum, torch_recurrence, *long)
 lab.compile_for_npu(by_cumsum, *long).summary
+
+# %% tags=["figures"]
+quoted("the scalar loop is gone", not _.scalar_lines)
 
 # %% [markdown]
 # ## Step 4: is it still correct?
@@ -314,84 +353,8 @@ def recurrence(gate, x):
     return out
 
 
-# %% [markdown]
-# ## Are we done?
-#
-# Every input that broke an earlier version stays in the tests. We add a model's usual dtype, and a ragged shape
-# that needs the widest strip.
-
-# %%
-in_bfloat16 = [tensor.bfloat16() for tensor in small]
-widest = make_inputs(24, 3, 5000)
-for inputs in (small, wide, long, packed, in_bfloat16, widest):
-    lab.check(recurrence, torch_recurrence, *inputs)
-
-# %% [markdown]
-# So it is correct. To see whether it fits and is vectorised, we compile the widest strip with both compilers.
-
-# %%
-lab.compile_for_npu(recurrence, *widest, compiler="1.0.0").summary
-
-# %%
-lab.compile_for_npu(recurrence, *widest).source
-
-# %% [markdown]
-# It fits, it is double buffered, and it has no scalar loop. A token's loads do not depend on the state, so
-# the next token can load while this one is computed. The finished port is simpler than the kernel that we
-# were given.
-#
-# ## Is it fast?
-#
-# We need a large input that the GPU kernel can also run: at most 65,535 programs, and a tile that fits the
-# UB. 24 sequences of 1,024 tokens and 2,560 channels meet both limits, with 240 MiB in each tensor. The
-# timing model needs no values, so `torch.empty` is enough.
-#
-# torch has no operator for this recurrence, and our reference starts four kernels for every token. So we
-# compare with `torch.add`. It computes something else, but it moves the same bytes: two tensors in and one
-# out. No kernel for our operator can be much faster than that.
-
-
-# %%
-def empty_inputs(*shape):
-    return torch.empty(shape, device=lab.device), torch.empty(shape, device=lab.device)
-
-
-lab.profile(
-    {"from the GPU": from_gpu, "ported": recurrence, "torch.add": torch.add}, *empty_inputs(24, 1024, 2560)
-)
-
-# %% [markdown]
-# Both kernels read each input once and write the result once. But the GPU kernel spends most of its simulated
-# time in the scalar loop, and takes about 54 ms on a 910B3. The port takes about 0.7 ms, the same as
-# `torch.add`. It is memory-bound, so there is nothing more to gain at this shape.
-#
-# On `cuda`, the launcher chooses narrow strips for the GPU's many programs, so the port's simulated time is
-# longer. The measured times there say little about Ascend, because a GPU runs the scan in parallel.
-#
-# ## Where the port is slow
-#
-# **Predict:** one long document has 65,536 tokens and 1,024 channels. That is about as many bytes as before.
-# How wide is a strip now, and how many bytes does each load move?
-
-# %%
-lab.simulate(recurrence, *empty_inputs(1, 65536, 1024))
-
-# %% [markdown]
-# The simulated time is more than ten times the roofline bound. A strip has 64 channels, so there are only 16
-# tasks, and each load moves only 256 bytes. Every transfer has a fixed delay, which is much longer than the
-# time to move so few bytes. A core has that delay in each of its 65,536 iterations. Wider strips would not help:
-# fewer cores would work, and each would still need 65,536 iterations.
-#
-# This shape has too little independent work along the batch and the channels. So we must also divide the
-# tokens, as the GPU kernel did. Exercise 3 does that within a tile, and exercise 4 does it across the cores.
-#
-# ## Exercises
-#
-# All tensors are contiguous and float32, every size can be 1, and gates may be exactly 0 or 1. Like the port,
-# each answer must be double buffered and have no scalar loop, with both compilers.
-
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): resume from a saved state
+# ### Exercise 3 (quick): resume from a saved state
 #
 # A model that generates text gets its tokens a few at a time, so it must be able to resume. `first` has the
 # shape (batch, channels), and holds the state before token 0. Return the states as before, and also `last`.
@@ -439,20 +402,116 @@ lab.exercise("14-resume", resume)
 # The next states depend on the earlier tokens only through the current state. So saving it is enough to
 # continue later. Its size does not grow with the text, which is the advantage of these models over attention.
 
+# %% [markdown]
+# ## Are we done?
+#
+# Every input that broke an earlier version stays in the tests. We add a model's usual dtype, and a ragged shape
+# that needs the widest strip.
+
+# %%
+in_bfloat16 = [tensor.bfloat16() for tensor in small]
+widest = make_inputs(24, 3, 5000)
+for inputs in (small, wide, long, packed, in_bfloat16, widest):
+    lab.check(recurrence, torch_recurrence, *inputs)
+
+# %% [markdown]
+# So it is correct. To see whether it fits and is vectorised, we compile the widest strip with both compilers.
+
+# %%
+lab.compile_for_npu(recurrence, *widest, compiler="1.0.0").summary
+
+# %%
+lab.compile_for_npu(recurrence, *widest).source
+
+# %% tags=["figures"]
+quoted(
+    "It fits, it is double buffered, and it has no scalar loop",
+    _.ok and _.double_buffered and not _.scalar_lines,
+)
+
+# %% [markdown]
+# It fits, it is double buffered, and it has no scalar loop. A token's loads do not depend on the state, so
+# the next token can load while this one is computed. The finished port is simpler than the kernel that we
+# were given.
+#
+# ## Is it fast?
+#
+# We need a large input that the GPU kernel can also run: at most 65,535 programs, and a tile that fits the
+# UB. 24 sequences of 1,024 tokens and 2,560 channels meet both limits, with 240 MiB in each tensor. The
+# timing model needs no values, so `torch.empty` is enough.
+#
+# torch has no operator for this recurrence, and our reference starts four kernels for every token. So we
+# compare with `torch.add`. It computes something else, but it moves the same bytes: two tensors in and one
+# out. No kernel for our operator can be much faster than that.
+
+
+# %%
+def empty_inputs(*shape):
+    return torch.empty(shape, device=lab.device), torch.empty(shape, device=lab.device)
+
+
+lab.profile(
+    {"from the GPU": from_gpu, "ported": recurrence, "torch.add": torch.add}, *empty_inputs(24, 1024, 2560)
+)
+
+# %% tags=["figures"]
+given, ported, builtin = _.simulated.duration_us
+quoted("tens of times longer than the port", 20 < given / ported < 200)
+quoted("about as long as `torch.add`", ported < 1.2 * builtin)
+
+# %% [markdown]
+# Both kernels read each input once and write the result once. But in simulated time, the GPU kernel takes
+# tens of times longer than the port. The port takes about as long as `torch.add`. It is memory-bound, so
+# there is nothing more to gain at this shape.
+#
+# On `cuda`, the launcher chooses narrow strips for the GPU's many programs, so the port's simulated time is
+# longer. The measured times there say little about Ascend, because a GPU runs the scan in parallel.
+#
+# ## Where the port is slow
+#
+# **Predict:** one long document has 65,536 tokens and 1,024 channels. That is about as many bytes as before.
+# How wide is a strip now, and how many bytes does each load move?
+
+# %%
+lab.simulate(recurrence, *empty_inputs(1, 65536, 1024))
+
+# %% tags=["figures"]
+quoted("more than ten times the roofline bound", _.duration_us > 10 * _.roofline_us)
+quoted("only 16 tasks", _.longest.cores, within=0)
+
+# %% [markdown]
+# The simulated time is more than ten times the roofline bound. A strip has 64 channels, so there are only 16
+# tasks, and each load moves only 256 bytes. Every transfer has a fixed delay, which is much longer than the
+# time to move so few bytes. A core has that delay in each of its 65,536 iterations. Wider strips would not help:
+# fewer cores would work, and each would still need 65,536 iterations.
+#
+# This shape has too little independent work along the batch and the channels. So we must also divide the
+# tokens, as the GPU kernel did. Exercise 5 does that within a tile, and exercise 6 does it across the cores.
+#
+# ## Exercises
+#
+# All tensors are contiguous and float32, every size can be 1, and gates may be exactly 0 or 1. Like the port,
+# each answer must be double buffered and have no scalar loop, with both compilers.
+
 # %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): the backward pass
+# ### Exercise 4 (medium): the backward pass
 #
-# To train, we need gradients. You are given `gate` and `x`, the `states` that the forward pass returned, and
-# `grad`, the gradient of the loss for those states. All have the same shape. A state affects the loss
-# directly, and also through the next state. So its whole gradient is a recurrence that runs from the last
-# token to the first:
+# Training needs **gradients**: for each number, how fast the loss changes when that number changes. The
+# **backward pass** computes those of the inputs from those of the outputs. You are given `gate` and `x`, the
+# `states` that the forward pass returned, and `grad`, the gradient of the loss for those states. All have the
+# same shape. A state affects the loss directly, and also through the next state. So its whole gradient is a
+# recurrence that runs from the last token to the first:
 #
-#     whole[t]     = grad[t] + gate[t + 1] * whole[t + 1]
-#     grad_gate[t] = whole[t] * (states[t - 1] - x[t])
-#     grad_x[t]    = whole[t] * (1 - gate[t])
+# $$
+# \begin{aligned}
+# \mathrm{whole}_t &= \mathrm{grad}_t + \mathrm{gate}_{t+1} \cdot \mathrm{whole}_{t+1} \\
+# \nabla \mathrm{gate}_t &= \mathrm{whole}_t \cdot (\mathrm{states}_{t-1} - x_t) \\
+# \nabla x_t &= \mathrm{whole}_t \cdot (1 - \mathrm{gate}_t)
+# \end{aligned}
+# $$
 #
-# Terms before the first token or after the last are 0. Return `grad_gate` and `grad_x`, and read each input at
-# most once. Your answer is checked against autograd.
+# Terms before the first token or after the last are 0. Return the last two as `grad_gate` and `grad_x`, and
+# read each input at most once. Your answer is checked against autograd.
 
 
 # %% tags=["exercise"]
@@ -504,11 +563,10 @@ lab.exercise("14-backward", recurrence_backward)
 # %% [markdown] tags=["solution"]
 # The backward pass of a linear recurrence is also a linear recurrence, in the other direction. So the same
 # tiling works. With a scan we would need `reverse=True`, and its rules about masks. With a loop, we only
-# count down. You could now register both kernels with `torch.library`, as in
-# [lesson 11](11_softmax_and_norm.ipynb).
+# count down. [Lesson 21](21_gradients.ipynb) connects such a pair of kernels to autograd.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): few channels, many tokens
+# ### Exercise 5 (hard): few channels, many tokens
 #
 # An audio model keeps `gate` and `x` as matrices of shape (channels, tokens), with a few channels and
 # thousands of tokens. Now the tokens are the neighbours in memory, and there are too few channels to fill a
@@ -570,11 +628,11 @@ lab.exercise("14-along-rows", along_rows)
 # on the layout and the sizes.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 4 (hard): one long sequence
+# ### Exercise 6 (hard): one long sequence
 #
 # Make the slow case fast. `gate` and `x` are one sequence, of shape (tokens, channels). For 65,536 tokens and
-# 1,024 channels, our port takes a simulated 9 ms. Yours must take less than **2,000 µs**. (On `cuda` the time is
-# not checked.)
+# 1,024 channels, our port takes many simulated milliseconds. Yours must take less than **2,000 µs**. (On
+# `cuda` the time is not checked.)
 #
 # The launcher cuts the tokens into **segments** of `length` tokens, one for each program. A segment needs the
 # state at the end of the previous one, so we use two launches. The first kernel is ready: it reduces each
@@ -647,8 +705,8 @@ lab.exercise("14-long-sequence", long_sequence)
 
 # %% [markdown] tags=["solution"]
 # Each core now loops over about 1,640 tokens in each launch, and each load moves 4 KiB. Both kernels are
-# memory-bound. The inputs are read twice, so we move five tensors in place of three. That is still about
-# seven times faster than the port in the simulation. For a large batch it would be slower, so a real launcher
+# memory-bound. The inputs are read twice, so we move five tensors in place of three. That is still several
+# times faster than the port in the simulation. For a large batch it would be slower, so a real launcher
 # chooses between the two by the shape.
 
 # %% [markdown]
@@ -678,9 +736,9 @@ lab.exercise("14-long-sequence", long_sequence)
 # your figures in place of the H100's. We had no NPU, so all our Ascend times are simulated. `npulab report`
 # runs the whole course on your device, and writes a file that you can send us.
 #
-# **Next:** [15 · Gathers and RoPE](15_gathers_and_rope.ipynb). It is the first of four lessons on the kernels
-# of a language model. The others cover decoding, quantisation and experts, and a whole model. Huawei has
-# guides to
+# **Next:** [15 · Gathers and RoPE](15_gathers_and_rope.ipynb). It is the first of five lessons on the kernels
+# of a language model. The others cover decoding, quantisation, experts, and a whole model. Huawei has guides
+# to
 # [migrating from a GPU](https://github.com/triton-lang/triton-ascend/blob/56ea3c9a05c35bb3653db3e1eacaf2f4bd37f97c/docs/en/migration_guide/migrate_from_gpu.md),
 # which also covers the Python around a kernel, and to
 # [vector operators](https://github.com/triton-lang/triton-ascend/blob/2e6042c9df84b3a722472fb31d6669fe8f51e8c6/docs/en/programming_guide/vector_operator.md),

@@ -1,4 +1,6 @@
-"""Lesson 09's kernels gain what the lesson and docs/pypto.md say. The cost model is deterministic."""
+"""The kernels of lesson 09 and of docs/pypto.md gain what that page says. The cost model is deterministic."""
+
+import re
 
 import pytest
 import torch
@@ -10,7 +12,9 @@ from npulab.course import build, cells, source
 @pytest.fixture(scope="module")
 def lesson():
     read = source.read(build.LESSONS / "09_pypto_inside.py")
-    return cells.run([cell.source for cell in read if {"setup", "kernel"} & set(source.tags(cell))])
+    names = cells.run([cell.source for cell in read if {"setup", "kernel"} & set(source.tags(cell))])
+    page = (build.LESSONS.parent / "docs/pypto.md").read_text()
+    return cells.run(re.findall(r"(?s)```python\n(@pypto.*?)```", page), names)
 
 
 def test_the_vector_kernel(lesson):

@@ -1,6 +1,7 @@
 """The exercises of 06_unified_buffer."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
 
@@ -21,16 +22,14 @@ _HALF_UB = 96 * 1024
 _LONG = tr("rows longer than the UB")
 
 
-class _FillsHalfTheUb(Budget):
+@dataclass(frozen=True)
+class _FillsTheUb(Budget):
+    least: int
+
     def missed(self, evidence: Evidence) -> str | None:
         used = max(compiled.ub_bytes for compiled in evidence.compiled(self.compiler))
-        return (
-            tr("it uses {used:,} bytes of the UB, and the task asks for {half_ub:,}").format(
-                used=used, half_ub=_HALF_UB
-            )
-            if used < _HALF_UB
-            else None
-        )
+        message = tr("it uses {used:,} bytes of the UB, and the task asks for {least:,}")
+        return message.format(used=used, least=self.least) if used < self.least else None
 
 
 def _cores(*inputs: object) -> int:
@@ -62,7 +61,36 @@ def _short_rows() -> Iterator[Case]:
         yield Case(name, torch.randn(rows, cols), torch.randn(cols))
 
 
+def _points() -> Iterator[Case]:
+    yield Case(tr("ragged"), torch.randn(50, 3), 2.5)
+    yield Case(tr("many blocks"), torch.randn(3001, 3), -0.5)
+
+
 EXERCISES = [
+    Exercise(
+        "06-largest-block",
+        tr("the largest block"),
+        lambda x, y, z: x * y + z,
+        lambda: [Case(tr("ragged"), *(torch.randn(20_001) for _ in range(3)))],
+        budgets=[_FillsTheUb(2 * _HALF_UB, advice=tr("Divide the UB's size by the bytes for each element."))],
+    ),
+    Exercise(
+        "06-both-copies",
+        tr("keep both copies"),
+        torch.mul,
+        lambda: [Case(tr("ragged"), torch.randn(20_001).half(), torch.randn(20_001).half())],
+        budgets=[
+            DoubleBuffered(advice=tr("Try a smaller block.")),
+            _FillsTheUb(2 * _HALF_UB, advice=tr("A float16 element has only 2 bytes. Try a larger block.")),
+        ],
+    ),
+    Exercise(
+        "06-one-row",
+        tr("one long row"),
+        torch.mul,
+        _points,
+        budgets=[UbBytes(64 * 1024, advice=tr("Use a tile with one axis, of BLOCK elements."))],
+    ),
     Exercise(
         "06-blend",
         tr("make it fit"),
@@ -74,8 +102,10 @@ EXERCISES = [
                 case=tr("ragged"),
                 advice=tr("It needs a loop, and room in the UB for two copies of each tile."),
             ),
-            _FillsHalfTheUb(
-                case=tr("ragged"), advice=tr("Small blocks mean many small transfers. Try a larger one.")
+            _FillsTheUb(
+                _HALF_UB,
+                case=tr("ragged"),
+                advice=tr("Small blocks mean many small transfers. Try a larger one."),
             ),
         ),
     ),

@@ -45,7 +45,37 @@ def _probabilities() -> Iterator[Case]:
     yield Case(tr("some zeros"), torch.rand(70, 50) * (torch.rand(70, 50) > 0.1))
 
 
+def _pages() -> Iterator[Case]:
+    yield Case(tr("ragged"), torch.randint(0, 1000, (3001,)), 16)
+    yield Case(tr("results just below 2³¹"), 2**31 // 99 - torch.randint(1, 1000, (100,)), 99)
+
+
+def _groups() -> Iterator[Case]:
+    yield Case(tr("ragged"), torch.randn(3001), torch.randint(0, 16, (3001,)).int(), torch.randn(16))
+
+
 EXERCISES = [
+    Exercise(
+        "07-slots",
+        tr("positions in a cache"),
+        torch.mul,
+        _pages,
+        budgets=[NoScalarLoop(advice=tr("Cast to int32 before the multiplication."))],
+    ),
+    Exercise(
+        "07-rescale",
+        tr("a scale for each group"),
+        lambda x, groups, scales: x * scales[groups],
+        _groups,
+        budgets=[NoScalarLoop(advice=tr("Select from the tile in the UB, with tl.gather."))],
+    ),
+    Exercise(
+        "07-midpoints",
+        tr("the midpoints"),
+        lambda x: (x[:-1] + x[1:]) / 2,
+        lambda: [Case(tr("ragged"), torch.randn(50)), Case(tr("many blocks"), torch.randn(9001))],
+        budgets=[NoScalarLoop(advice=tr("Load again, from a pointer that is one element later."))],
+    ),
     Exercise(
         "07-loss-mask",
         tr("a mask for the loss"),

@@ -4,11 +4,18 @@ from collections.abc import Iterator
 
 import torch
 
-from npulab.course.exercises.budgets import Cycles
+from npulab.course.exercises.budgets import Budget, Cycles, Evidence
 from npulab.course.exercises.spec import Case, Exercise
 from npulab.language import tr
+from npulab.profiling.simulation import simulate
 
 _TIMED = tr("the size in the task")
+
+
+class _SixTasks(Budget):
+    def missed(self, evidence: Evidence) -> str | None:
+        tasks = sum(kernel.tasks for kernel in simulate(evidence.fn, *evidence.inputs).kernels)
+        return None if tasks == 6 else tr("the number of tasks is {tasks:,}, and not 6").format(tasks=tasks)
 
 
 def _pairs() -> Iterator[Case]:
@@ -33,6 +40,14 @@ def _factors() -> Iterator[Case]:
 
 
 EXERCISES = [
+    Exercise(
+        "09-six-tasks",
+        tr("six tasks"),
+        lambda x: x * x + 1,
+        lambda: [Case(_TIMED, torch.randn(96, 256))],
+        budgets=[_SixTasks(advice=tr("Count the tiles that cover the matrix."))],
+    ),
+    Exercise("09-any-rows", tr("any number of rows"), lambda x: 2 * x, lambda: list(_batches())[:2]),
     Exercise(
         "09-fill",
         tr("use all the cores"),

@@ -1,4 +1,4 @@
-"""The exercises of 10_profiling."""
+"""The exercises of 10_profiling, and "10-decay" of 19_tuning."""
 
 from collections.abc import Iterator
 
@@ -64,10 +64,39 @@ def _positions() -> Iterator[Case]:
     yield Case(tr("large positions"), torch.randn(3000), now - torch.randint(0, 100, (3000,)), now, 0.25)
 
 
+_SIMULATE = tr("Run lab.simulate. Look at the bottleneck, the number of cores and the block size.")
 _ONE_LAUNCH = Launches(1, advice=tr("Move the loop over rows into the kernel."))
 _CORE_SIZED = Programs(_cores, advice=tr("Start one program for each vector core, and loop over the rows."))
 
+
+def _fractions() -> Iterator[Case]:
+    yield Case(tr("ragged"), torch.rand(5001) - 0.5)
+    yield Case(tr("values near 1, where the high powers count"), 0.95 + torch.rand(100) / 25)
+
+
 EXERCISES = [
+    Exercise(
+        "10-add-three",
+        tr("one launch for two"),
+        lambda x, y, z: x + y + z,
+        lambda: [Case(tr("ragged"), *(torch.randn(5001) for _ in range(3)))],
+        budgets=[Launches(1)],
+    ),
+    Exercise(
+        "10-advice",
+        tr("follow the advice"),
+        torch.nn.functional.silu,
+        lambda: [Case(tr("ragged"), torch.randn(5001))],
+        timed=TimeToBeat(16, lambda: (torch.rand(2**22),), _SIMULATE),
+    ),
+    Exercise(
+        "10-short-series",
+        tr("less arithmetic"),
+        lambda x: ((1 - x.double() ** 128) / (1 - x.double())).float(),
+        _fractions,
+        rtol=1e-4,
+        atol=1e-5,
+    ),
     Exercise(
         "10-scale-rows",
         tr("launch-bound"),
@@ -106,7 +135,7 @@ EXERCISES = [
         timed=TimeToBeat(
             650,
             lambda: (torch.rand(2**25), torch.randint(4000, (2**25,)), 5000, 0.5),
-            tr("Run lab.simulate. Look at the bottleneck, the number of cores and the block size."),
+            _SIMULATE,
         ),
     ),
 ]

@@ -51,6 +51,17 @@ def _sequences() -> Iterator[Case]:
     return _inputs(shapes, extreme=(2, 12, 20))
 
 
+def _channels() -> Iterator[Case]:
+    shapes: dict[str, tuple[int, ...]] = {tr("one sequence"): (1, 6, 5), tr("several sequences"): (4, 6, 12)}
+    return _inputs(shapes, extreme=(4, 6, 12))
+
+
+def _chunks() -> Iterator[Case]:
+    # Gates near 1, so that the state of one chunk reaches far into the next.
+    for name, tokens in {tr("one chunk"): 50, tr("several chunks"): 600}.items():
+        yield Case(name, 1 - torch.rand(2, tokens, 2) / 100, torch.randn(2, tokens, 2) + 3)
+
+
 def _resume(gate: Tensor, x: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
     states = _states(gate, x, first)
     return states, states[:, -1]
@@ -120,6 +131,8 @@ _LOOP = tr("Loop over the tokens, with a strip of channels as the tile.")
 _ATOL = 2e-5
 
 EXERCISES = [
+    Exercise("14-looped", tr("a loop in place of the grid"), _states, _channels, atol=_ATOL),
+    Exercise("14-chunked", tr("carry the state"), _states, _chunks, atol=_ATOL),
     Exercise(
         "14-resume",
         tr("resume from a saved state"),
