@@ -92,8 +92,8 @@ class Compiled:
                     if step.unit:
                         found.setdefault(line, set()).add(step.unit)
         if self.ok and CHIPS[self.chip].series.is_timed:
-            for line in routines.scalar_lines(self.module):
-                found.setdefault(line or self.lines[0], set()).add("scalar")
+            for hidden in routines.scalar_lines(self.module):
+                found.setdefault(hidden or self.lines[0], set()).add("scalar")
         return found
 
     @property
