@@ -124,9 +124,10 @@ def benchmarked(name):
 
 
 def solution(id):
+    from exercise_cells import HOMES
     from pypto_detection import uses_pypto
 
-    path = cells.notebook(id[:2])
+    path = cells.notebook(HOMES[id])
     path = path.parent / "solutions" / path.name
     *body, call = ast.parse(code := next(c for c in cells.tagged(path, ["exercise"]) if f'"{id}"' in c)).body
     names = cells.run([*cells.tagged(path, ["setup"]), "\n".join(code.splitlines()[: body[-1].end_lineno])])

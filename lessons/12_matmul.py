@@ -23,9 +23,14 @@ import triton.language as tl
 # %% [markdown]
 # ## A kernel that uses each value many times
 #
-# Multiply `a`, of shape (M, K), by `b`, of shape (K, N). Each element of the result needs one row of `a` and
-# one column of `b`. The next element needs the same row. Most of our kernels so far used each value once, so
-# they only had to load it quickly. Here a simple kernel would load the same row N times.
+# Multiply `a`, of shape (M, K), by `b`, of shape (K, N):
+#
+# $$
+# \mathrm{out}_{ij} = \sum_{k=0}^{K-1} a_{ik} \cdot b_{kj}
+# $$
+#
+# Each element of the result needs one row of `a` and one column of `b`. The next element needs the same row, so a
+# kernel that computed one element at a time would load that row N times.
 #
 # So a program computes a whole tile of the result at once. It needs a **band** of rows from `a` and a band of
 # columns from `b`. The bands are too long to fit in the core, so the program loops along K. Each iteration
@@ -36,8 +41,50 @@ lab.draw("matmul_tiles")
 
 # %% [markdown]
 # The **cube unit** computes these products. It multiplies two 16 × 16 blocks of fp16 (float16) numbers in one
-# step. In Triton you use it through `tl.dot(a, b, total)`, which returns `total + a @ b` for whole tiles. Here
-# is the loop along K, for the tile of the result that starts at `(row, col)`.
+# step. In Triton you use it through `tl.dot`, which multiplies whole tiles. It can also add the product to an
+# accumulator: `tl.dot(x, y, z)` returns `z + x @ y`.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): your first product
+#
+# This kernel computes a result of only one tile. `a` is (32, K) and `b` is (K, 32), where K is a multiple of 32.
+# The loads are ready. Add the product of the two tiles to `total`.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def one_tile_kernel(a_ptr, b_ptr, out_ptr, K, TILE: tl.constexpr):
+    row, col = tl.arange(0, TILE)[:, None], tl.arange(0, TILE)[None, :]
+    total = tl.zeros((TILE, TILE), tl.float32)
+    for start in range(0, K, TILE):
+        a = tl.load(a_ptr + row * K + (start + col))
+        b = tl.load(b_ptr + (start + row) * TILE + col)
+        # BEGIN SOLUTION
+        total = tl.dot(a, b, total)
+        # END SOLUTION
+    tl.store(out_ptr + row * TILE + col, total.to(tl.float16))
+
+
+def one_tile(a, b):
+    out = a.new_empty(32, 32)
+    one_tile_kernel[(1,)](a, b, out, a.shape[1], TILE=32)
+    return out
+
+
+lab.exercise("12-one-tile", one_tile)
+
+# %% [markdown] tags=["hint"]
+# `tl.dot` does not change its third argument. Assign its result to `total`.
+
+# %% [markdown] tags=["solution"]
+# Each iteration adds 32 more terms of the sum to all the elements of the tile. `a * b` would multiply element by
+# element, on the vector unit.
+
+# %% [markdown]
+# ## Matrices of any size
+#
+# Here is the same loop for the tile of the result that starts at `(row, col)`. Block pointers handle the edges of
+# the matrices.
 
 
 # %% tags=["setup"]
@@ -69,7 +116,7 @@ def tile_product(
 # explain the launcher's default tile.
 
 
-# %% tags=["kernel"]
+# %% tags=["setup"]
 @triton.jit
 def matmul_kernel(
     a_ptr, b_ptr, out_ptr, M, N, K, TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr
@@ -145,9 +192,15 @@ small_tiles = partial(matmul, tile=(64, 64, 64))
 large_tiles = partial(matmul, tile=(128, 256, 64))
 lab.profile({"64 × 64 tiles": small_tiles, "128 × 256 tiles": large_tiles}, big_a, big_b)
 
+# %% tags=["figures"]
+small, large = _.simulated.itertuples()
+quoted("load 2.7 times fewer bytes", small.bytes_read / large.bytes_read)
+quoted("their simulated time is less than half", large.duration_us < small.duration_us / 2)
+quoted("we are still far from it", large.duration_us > 1.5 * large.roofline_us)
+
 # %% [markdown]
-# The large tiles load 2.7 times fewer bytes, and their simulated time is shorter by almost the same factor.
-# This needs a large product. A 512 × 512 result has only 8 large tiles, so most cores would have no work.
+# The large tiles load 2.7 times fewer bytes, and their simulated time is less than half. This needs a large
+# product. A 512 × 512 result has only 8 large tiles, so most cores would have no work.
 #
 # The roofline bound is no longer the time of a copy. This product does 2 × 4,096³ operations on three
 # matrices of 32 MiB, which is 1,365 operations for each byte. So it lies under the flat part of the roofline
@@ -181,7 +234,33 @@ lab.check(partial(matmul, tile=(256, 256, 64)), torch_matmul, a, b, expect="ub-o
 # The accumulator does not fit. 128 × 256 fp32 values are 128 KiB, which is all of L0C, and 256 × 256 need
 # twice that. (`lab.check` reports `ub-overflow` for any buffer that is too small.) This is why 128 × 256 is
 # so common in kernels for this chip.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): choose the tile
 #
+# A narrow layer multiplies `a`, of shape (512, 64), by `b`, of shape (64, 128). Choose the tile that loads the
+# fewest bytes and still fits L0C. The budget is 224 KiB: 128 KiB to store the result, and 96 KiB for the loads.
+
+
+# %% tags=["exercise"]
+def narrow_matmul(a, b):
+    # BEGIN SOLUTION
+    tile_m, tile_n = 256, 128
+    # STUB: tile_m, tile_n = 128, 256
+    # END SOLUTION
+    return matmul(a, b, tile=(tile_m, tile_n, 32))
+
+
+lab.exercise("12-tile", narrow_matmul)
+
+# %% [markdown] tags=["hint"]
+# `a` is 64 KiB, and is loaded once for each column of tiles. `b` is 16 KiB, and is loaded once for each row of
+# tiles. L0C limits only the area of the tile.
+
+# %% [markdown] tags=["solution"]
+# A tile that is wider than the result wastes half of L0C. With 256 × 128, `a` is loaded once and `b` twice.
+
+# %% [markdown]
 # ## Why `TILE_K` matters
 #
 # `TILE_K` changes neither the bytes that we load nor the arithmetic. It changes how well the pipes overlap.
@@ -190,12 +269,12 @@ lab.check(partial(matmul, tile=(256, 256, 64)), torch_matmul, a, b, expect="ub-o
 # %%
 lab.simulate(large_tiles, big_a, big_b)
 
+# %% tags=["figures"]
+quoted("They never work at the same time", _.pipes_us["aic_mte1"] + _.pipes_us["aic_mac"] <= _.duration_us)
+
 # %% [markdown]
 # Look at the rows "L1 to L0" and "cube unit" in the lower panel. They never work at the same time. MTE1 copies
-# a pair of tiles, then the cube unit multiplies them, and only then does MTE1 copy the next pair. Their two
-# pipe ratios add up to almost 100%, so together they set the time. The plot names the loads as the bottleneck,
-# because they are the busiest single pipe. But each pair of loads must wait for a free buffer in L1, so faster
-# loads would not help.
+# a pair of tiles, then the cube unit multiplies them, and only then does MTE1 copy the next pair.
 #
 # The reason is in how `tl.dot` runs. It cuts its tiles along K into parts of at most 32 KiB, which is half of
 # L0A or L0B. While the cube unit multiplies one part, MTE1 copies the next part into the other half. But our
@@ -206,15 +285,21 @@ lab.simulate(large_tiles, big_a, big_b)
 # %%
 lab.simulate(partial(matmul, tile=(128, 256, 256)), big_a, big_b)
 
+# %% tags=["figures"]
+quoted("The two rows now overlap", _.pipes_us["aic_mte1"] + _.pipes_us["aic_mac"] > _.duration_us)
+quoted("The loads are the busiest pipe", max(_.pipes_us, key=_.pipes_us.get) == "aic_mte2")
+
 # %% [markdown]
-# There are four parts, and the cube unit starts as soon as the first one is in L0. The two rows now overlap,
-# and the cube unit works for about 80% of the time. The loads follow each other with no gap, so they are the
-# limit.
+# There are four parts, and the cube unit starts as soon as the first one is in L0. The two rows now overlap. The
+# loads are the busiest pipe, so they are the limit.
 #
 # Should `TILE_K` be larger still? `lab.sweep` simulates each value in a list.
 
 # %%
 lab.sweep(matmul, big_a, big_b, tile=[(128, 256, k) for k in (32, 64, 128, 256, 512)])
+
+# %% tags=["figures"]
+quoted("falls until 256, and then rises", _.best.settings["tile"] == (128, 256, 256))
 
 # %% [markdown]
 # The simulated time falls until 256, and then rises. At 256, a pair of tiles takes 192 KiB, and two pairs fit
@@ -222,22 +307,24 @@ lab.sweep(matmul, big_a, big_b, tile=[(128, 256, k) for k in (32, 64, 128, 256, 
 # unit wait for each other. The older compiler refuses that tile. So the rule is: **fill L0C with the
 # accumulator, and then take the largest `TILE_K` that L1 can hold twice.**
 #
-# The gain from 64 to 256 is about 1.5 times, which is near the timing model's error. But Huawei's advice leads
-# to the same value: rows of 512 bytes for the cube core's loads, which is 256 values in fp16.
-#
-# That gives our default, `(128, 256, 256)`. A GPU keeps about three pairs of tiles in its on-chip buffer,
-# called shared memory, which is 227 KiB on an H100. So on `cuda` the launcher uses `TILE_K=64`.
+# That gives our default, `(128, 256, 256)`. It also follows Huawei's advice to load rows of 512 bytes. A GPU keeps
+# about three pairs of tiles in its on-chip buffer, called shared memory, which is 227 KiB on an H100. So on `cuda`
+# the launcher uses `TILE_K=64`.
 
 # %%
 lab.profile({"triton": matmul, "torch": torch_matmul}, big_a, big_b)
 
+# %% tags=["figures"]
+ours, theirs = _.simulated.duration_us
+quoted("our kernel has at least 85% of torch's speed", theirs / ours >= 0.85)
+
 # %% [markdown]
-# With `TILE_K=256`, the simulated time is about 590 µs on a 910B3, the same as for torch. (On `cuda`, the
-# simulation uses the GPU's tile, so our time is longer.) Do not compare the byte counts here. torch also
-# loads each tile many times, but the count has each of its tensors only once.
+# In simulated time, our kernel has at least 85% of torch's speed. (On `cuda`, the simulation uses the GPU's tile,
+# so our time is longer.) Do not compare the byte counts here. torch also loads each tile many times, but the count
+# has each of its tensors only once.
 #
-# The next plot is a measurement of the same product, recorded by `npulab bench`. Its unit is TFLOP/s:
-# trillions of floating-point operations a second.
+# The next plot is a measurement of the same product, recorded by `npulab bench`. Its times are in µs too. Our
+# kernel's label also gives its rate in TFLOP/s: trillions of floating-point operations a second.
 
 # %%
 lab.recorded("matmul", matmul)
@@ -248,8 +335,15 @@ lab.recorded("matmul", matmul)
 # ## Fusing an epilogue
 #
 # A model rarely needs only the product. It needs, for example, `silu(x @ w + bias)`, for which eager torch
-# runs three kernels. Work that is done on the accumulator before it is stored is called an **epilogue**. In
-# Triton it is a few more lines. To keep the kernel short, we leave out the swizzle.
+# runs three kernels:
+#
+# $$
+# \mathrm{total}_{ij} = \sum_k x_{ik} \cdot w_{kj} + \mathrm{bias}_j, \qquad
+# \mathrm{out}_{ij} = \mathrm{total}_{ij} \cdot \mathrm{sigmoid}(\mathrm{total}_{ij})
+# $$
+#
+# Work that is done on the accumulator before it is stored is called an **epilogue**. In Triton it is a few more
+# lines. To keep the kernel short, we leave out the swizzle.
 
 
 # %% tags=["kernel"]
@@ -298,127 +392,8 @@ x, w = matrices(300, 100, 500)
 bias = torch.randn(500).to(lab.device, torch.float16)
 lab.check(dense, exact_dense, x, w, bias)
 
-# %% [markdown]
-# torch writes the product, reads it to add the bias, writes the sum, and reads that for the activation. Our
-# kernel loads the bias and stores once. On a GPU there is no other traffic, because the same cores compute
-# the product and the epilogue.
-#
-# On Ascend, the cube unit cannot compute a sigmoid, and the vector unit is in another core. The compiler's
-# report shows which unit runs each line.
-
-# %%
-lab.compile_for_npu(dense, x, w, bias).source
-
-# %%
-lab.draw("cube_to_vector")
-
-# %% [markdown]
-# The compiler has split our kernel in two: one part for a cube core, and one for the two vector cores that
-# belong to it. Huawei calls this **CV fusion**, for cube and vector. The cores share no buffer. So each
-# finished tile goes through a small **workspace** in global memory, and a flag tells the vector cores that it
-# is there. This transfer is not in our source. The report shows it beside the `for` line of `tile_product`.
-#
-# The workspace holds fp32, so writing and reading it moves as many bytes as torch's two intermediate tensors
-# in fp16. But we need one launch in place of three, and the workspace is small enough for the L2 cache. Also,
-# the cube core can start its next tile while the vector cores finish this one.
-#
-# Fusion also has a cost: the tile must now fit the UB, together with the sigmoid's intermediate values.
-# Compiler 1.2.0 gives half of the tile to each vector core. The older compiler puts all of it in one UB,
-# where 128 × 256 does not fit. That is why `dense` has a smaller tile than `matmul`.
-
-# %%
-lab.compile_for_npu(partial(dense, tile=(128, 256, 64)), x, w, bias, compiler="1.0.0").summary
-
-# %% [markdown]
-# Is the fused kernel faster? We profile a layer with 1,024 inputs and 4,096 outputs, on 4,096 tokens.
-
-# %%
-layer = big_a.new_empty(4096, 1024), big_a.new_empty(1024, 4096), big_a.new_empty(4096)
-lab.profile({"fused": dense, "torch": torch_dense}, *layer)
-
-# %% [markdown]
-# The simulated times differ by less than the timing model's error. (As before, do not compare the byte counts.)
-# We save torch's two extra kernels. But our smaller tile loads a third more bytes than 128 × 256 does, and the
-# loads are the bottleneck. So on Ascend, a simple epilogue does not always make a product faster. Fusion gains
-# much more when it avoids a very large intermediate tensor, as it does in the next lesson.
-
-# %% [markdown]
-# ## The same in PyPTO
-#
-# In Triton we wrote the loops, and the compiler placed the buffers. In lesson 09 we wrote loops in PyPTO too,
-# but they are optional. Given the whole matrices and a tile shape, PyPTO does the tiling itself.
-# `set_cube_tile_shapes` takes a pair for each of M, K and N, in that order: the tile's size in the L0 buffers,
-# and its size in L1. We make the two equal. In the annotations, `[]` leaves a tensor's shape unspecified.
-
-# %%
-import pypto
-
-
-@pypto.frontend.jit
-def pypto_matmul_kernel(
-    a: pypto.Tensor([], pypto.DT_FP16),
-    b: pypto.Tensor([], pypto.DT_FP16),
-    out: pypto.Tensor([], pypto.DT_FP16),
-):
-    pypto.set_cube_tile_shapes([128, 128], [64, 64], [256, 256])
-    out[:] = pypto.matmul(a, b, pypto.DT_FP16)
-
-
-def pypto_matmul(a, b):
-    out = a.new_empty((a.shape[0], b.shape[1]))
-    pypto_matmul_kernel(a, b, out)
-    return out
-
-
-lab.check(pypto_matmul, torch_matmul, *matrices(130, 100, 300))
-
-# %% [markdown]
-# For the epilogue we ask for the product in fp32, and give the vector cores a tile shape of their own.
-
-
-# %%
-@pypto.frontend.jit
-def pypto_dense_kernel(
-    x: pypto.Tensor([], pypto.DT_FP16),
-    w: pypto.Tensor([], pypto.DT_FP16),
-    bias: pypto.Tensor([], pypto.DT_FP16),
-    out: pypto.Tensor([], pypto.DT_FP16),
-):
-    pypto.set_cube_tile_shapes([128, 128], [64, 64], [128, 128])
-    pypto.set_vec_tile_shapes(64, 128)
-    total = pypto.matmul(x, w, pypto.DT_FP32) + pypto.cast(bias, pypto.DT_FP32)
-    out[:] = pypto.cast(total * pypto.sigmoid(total), pypto.DT_FP16)
-
-
-def pypto_dense(x, w, bias):
-    out = x.new_empty((x.shape[0], w.shape[1]))
-    pypto_dense_kernel(x, w, bias[None, :], out)
-    return out
-
-
-lab.check(pypto_dense, exact_dense, x, w, bias)
-lab.simulate(pypto_dense, x, w, bias)
-
-# %% [markdown]
-# PyPTO's cost model shows both kinds of core. Each tile's product is a task on a cube core, and its epilogue
-# follows on the vector cores. The hardware is the same in both languages, so we make the same decisions.
-#
-# | | Triton | PyPTO |
-# | --- | --- | --- |
-# | The product | `tl.dot` on tiles, in our loop along K | `pypto.matmul` on whole matrices |
-# | The cube's tiles | the shapes of our loads | `set_cube_tile_shapes` |
-# | The vector cores' tiles | the compiler divides the cube's tile | `set_vec_tile_shapes` |
-# | Ragged edges | `boundary_check` and zero padding | handled by PyPTO |
-# | Which core takes which tile | our loop over `program_id` | PyPTO's scheduler |
-
-# %% [markdown]
-# ## Exercises
-#
-# In all exercises the matrices are contiguous and fp16, and M, N and K can be any sizes from 1 up. Accumulate
-# in fp32, and round once.
-
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): add the residual
+# ### Exercise 3 (quick): add the residual
 #
 # A transformer block ends by adding its input back. Finish the kernel so that `matmul_add(a, b, residual)`
 # returns `a @ b + residual`, where `residual` has the shape of the result, (M, N).
@@ -458,8 +433,117 @@ lab.exercise("12-residual", matmul_add)
 # The residual is added to the fp32 accumulator, so the sum is rounded only once. This load needs no
 # `padding_option`. The padding is never added to a valid element, and the store leaves it out.
 
+# %% [markdown]
+# ## What an epilogue costs on Ascend
+#
+# On a GPU, the same cores compute the product and the epilogue. On Ascend, the cube unit cannot compute a sigmoid,
+# and the vector unit is in another core. The compiler's report shows which unit runs each line.
+
+# %%
+lab.compile_for_npu(dense, x, w, bias).source
+
+# %%
+lab.draw("cube_to_vector")
+
+# %% [markdown]
+# The compiler has split our kernel in two: one part for a cube core, and one for the two vector cores that
+# belong to it. Huawei calls this **CV fusion**, for cube and vector. The cores share no buffer. So each
+# finished tile goes through a small **workspace** in global memory, and a flag tells the vector cores that it
+# is there. This transfer is not in our source. The report shows it beside the `for` line of `tile_product`.
+#
+# Fusion also has a cost: the tile must now fit the UB, together with the sigmoid's intermediate values.
+# Compiler 1.2.0 gives half of the tile to each vector core. The older compiler puts all of it in one UB,
+# where 128 × 256 does not fit. That is why `dense` has a smaller tile than `matmul`.
+
+# %%
+lab.compile_for_npu(partial(dense, tile=(128, 256, 64)), x, w, bias, compiler="1.0.0").summary
+
+# %% tags=["figures"]
+quoted(
+    "128 × 256 does not fit",
+    not lab.compile_for_npu(partial(dense, tile=(128, 256, 64)), x, w, bias, compiler="1.0.0").ok,
+)
+
+# %% [markdown]
+# **Predict:** the fused kernel is one launch in place of three. Is it three times faster? We profile a layer with
+# 1,024 inputs and 4,096 outputs, on 4,096 tokens.
+
+# %%
+layer = big_a.new_empty(4096, 1024), big_a.new_empty(1024, 4096), big_a.new_empty(4096)
+lab.profile({"fused": dense, "torch": torch_dense}, *layer)
+
+# %% tags=["figures"]
+fused, eager = _.simulated.duration_us
+quoted("The simulated times are close", 1 / 1.4 < fused / eager < 1.4)
+
+# %% [markdown]
+# The simulated times are close. We save torch's two extra kernels, but they were the small part of its time. The
+# workspace holds fp32, so it moves as many bytes as torch's two intermediate tensors in fp16. And our smaller tile
+# loads a third more bytes than 128 × 256 does. Fusion gains much more when it avoids a very large intermediate
+# tensor, as it does in the next lesson.
+#
+# ## The same in PyPTO
+#
+# In PyPTO we write one loop, over bands of 128 rows. PyPTO cuts each band's product into tiles, and writes the
+# loop along K itself. `set_cube_tile_shapes` takes a pair for each of M, K and N: the tile's size in the L0
+# buffers, and its size in L1. So `[64, 256]` loads 256 values of K at once, and multiplies them in four parts, as
+# `tl.dot` did. For the epilogue we ask for the product in fp32, and give the vector cores a tile of their own.
+
+# %%
+import pypto
+
+
+@pypto.frontend.jit
+def pypto_dense_kernel(
+    x: pypto.Tensor([], pypto.DT_FP16),
+    w: pypto.Tensor([], pypto.DT_FP16),
+    bias: pypto.Tensor([], pypto.DT_FP16),
+    out: pypto.Tensor([], pypto.DT_FP16),
+):
+    pypto.set_cube_tile_shapes([128, 128], [64, 256], [256, 256])
+    pypto.set_vec_tile_shapes(64, 256)
+    for row in pypto.loop(0, x.shape[0], 128):
+        band = pypto.view(x, [128, x.shape[1]], [row, 0])
+        total = pypto.matmul(band, w, pypto.DT_FP32) + pypto.cast(bias, pypto.DT_FP32)
+        pypto.assemble(pypto.cast(total * pypto.sigmoid(total), pypto.DT_FP16), [row, 0], out)
+
+
+def pypto_dense(x, w, bias):
+    assert len(x) % 128 == 0, "pad x to whole bands"
+    out = x.new_empty((x.shape[0], w.shape[1]))
+    pypto_dense_kernel(x, w, bias[None, :], out)
+    return out
+
+
+lab.check(pypto_dense, exact_dense, x[:256], w, bias)
+
+# %% [markdown]
+# PyPTO's cost model has 24 cube cores. We simulate a layer with 1,024 inputs and outputs on 3,072 tokens, which
+# gives each of them four tiles.
+
+# %%
+lab.simulate(pypto_dense, big_a.new_empty(3072, 1024), big_a.new_empty(1024, 1024), big_a.new_empty(1024))
+
+# %% [markdown]
+# PyPTO's cost model shows both kinds of core. Each tile's product is a task on a cube core, and its epilogue
+# follows on the vector cores. The hardware is the same in both languages, so we make the same decisions.
+#
+# | | Triton | PyPTO |
+# | --- | --- | --- |
+# | The product | `tl.dot` on tiles, in our loop along K | `pypto.matmul` on whole bands |
+# | The cube's tiles | the shapes of our loads | `set_cube_tile_shapes` |
+# | The vector cores' tiles | the compiler divides the cube's tile | `set_vec_tile_shapes` |
+# | Ragged K and N | `boundary_check` and zero padding | handled by PyPTO |
+# | Which core takes which tile | our loop over `program_id` | PyPTO's scheduler |
+
+# %% [markdown]
+# ## Exercises
+#
+# In all exercises the matrices are contiguous and fp16, and M, N and K can be any sizes from 1 up. Accumulate
+# in fp32, and round once.
+
 # %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): weights in the layout of `nn.Linear`
+# ### Exercise 4 (medium): weights in the layout of `nn.Linear`
 #
 # `torch.nn.Linear` stores its weight as (N, K), and computes `x @ weight.T`. Write the loop along K for that
 # layout, with `x` of shape (M, K). Read `weight` directly: do not make a transposed copy of it.
@@ -508,7 +592,56 @@ lab.exercise("12-linear", linear)
 # no vector core. The next lesson multiplies queries by keys in the same way.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): both halves of SwiGLU
+# ### Exercise 5 (medium): a product with few rows
+#
+# When a model generates text, `a` has only one row for each request. For M = 16, K = 16,384 and N = 1,024,
+# the default tile of `matmul` is a bad choice. The kernel is ready. Write its launcher, which must be correct
+# for any sizes.
+#
+# For the sizes above, the simulated time must be at most **40 µs**. You can use `lab.simulate` on your launcher
+# to see what limits it. (On `cuda` the time is not checked, and a pair of tiles must stay under 64 KiB.)
+
+
+# %% tags=["exercise"]
+@triton.jit
+def few_rows_kernel(
+    a_ptr, b_ptr, out_ptr, M, N, K, TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr
+):
+    tiles_across = tl.cdiv(N, TILE_N)
+    for tile in range(tl.program_id(0), tl.cdiv(M, TILE_M) * tiles_across, tl.num_programs(0)):
+        row, col = tile // tiles_across * TILE_M, tile % tiles_across * TILE_N
+        total = tile_product(a_ptr, b_ptr, row, col, M, N, K, TILE_M, TILE_N, TILE_K)
+        out_tile = tl.make_block_ptr(out_ptr, (M, N), (N, 1), (row, col), (TILE_M, TILE_N), (1, 0))
+        tl.store(out_tile, total.to(tl.float16), boundary_check=(0, 1))
+
+
+def few_rows(a, b):
+    (M, K), N = a.shape, b.shape[1]
+    out = torch.empty((M, N), dtype=a.dtype, device=a.device)
+    # BEGIN SOLUTION
+    tile = (16, 64, 256)
+    few_rows_kernel[(lab.cube_cores,)](a, b, out, M, N, K, *tile)
+    # END SOLUTION
+    return out
+
+
+lab.exercise("12-few-rows", few_rows)
+
+# %% [markdown] tags=["hint"]
+# How many tiles of 128 × 256 does a result of 16 × 1,024 have? How many of the 20 cube cores get one?
+
+# %% [markdown] tags=["hint"]
+# With one row of tiles, `b` is loaded once for any `TILE_N`. So a narrow tile adds few bytes, and gives work
+# to more cores. Choose `TILE_M` to match the rows that exist, and keep `TILE_K` large.
+
+# %% [markdown] tags=["solution"]
+# The default tile gives work to only 4 cores, and each of them loads a quarter of `b`. With `TILE_N=64`, 16
+# cores share those loads, and the simulated time is close to the roofline bound. Each value of `b` is used
+# only 16 times, so this product is memory-bound. The best tile depends on the shape, which is why a library
+# has several.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 6 (hard): both halves of SwiGLU
 #
 # The feed-forward layer of many language models begins with `silu(x @ w_gate) * (x @ w_up)`, where `x` is
 # (M, K) and both weights are (K, N). Compute it in one kernel. `silu(t)` is `t * tl.sigmoid(t)`.
@@ -570,55 +703,6 @@ lab.exercise("12-gated", gated)
 # each of the three matrices is loaded twice: 6 × 128 KiB, plus 128 KiB for the result. Calling `tile_product`
 # twice with a tile of 128 × 256 moves the same number of bytes, and passes too. But it overflows the UB with
 # the older compiler.
-
-# %% [markdown] tags=["task"]
-# ### Exercise 4 (medium): a product with few rows
-#
-# When a model generates text, `a` has only one row for each request. For M = 16, K = 16,384 and N = 1,024,
-# the default tile of `matmul` is a bad choice. The kernel is ready. Write its launcher, which must be correct
-# for any sizes.
-#
-# For the sizes above, the simulated time must be at most **40 µs**. You can use `lab.simulate` on your launcher
-# to see what limits it. (On `cuda` the time is not checked, and a pair of tiles must stay under 64 KiB.)
-
-
-# %% tags=["exercise"]
-@triton.jit
-def few_rows_kernel(
-    a_ptr, b_ptr, out_ptr, M, N, K, TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr
-):
-    tiles_across = tl.cdiv(N, TILE_N)
-    for tile in range(tl.program_id(0), tl.cdiv(M, TILE_M) * tiles_across, tl.num_programs(0)):
-        row, col = tile // tiles_across * TILE_M, tile % tiles_across * TILE_N
-        total = tile_product(a_ptr, b_ptr, row, col, M, N, K, TILE_M, TILE_N, TILE_K)
-        out_tile = tl.make_block_ptr(out_ptr, (M, N), (N, 1), (row, col), (TILE_M, TILE_N), (1, 0))
-        tl.store(out_tile, total.to(tl.float16), boundary_check=(0, 1))
-
-
-def few_rows(a, b):
-    (M, K), N = a.shape, b.shape[1]
-    out = torch.empty((M, N), dtype=a.dtype, device=a.device)
-    # BEGIN SOLUTION
-    tile = (16, 64, 256)
-    few_rows_kernel[(lab.cube_cores,)](a, b, out, M, N, K, *tile)
-    # END SOLUTION
-    return out
-
-
-lab.exercise("12-few-rows", few_rows)
-
-# %% [markdown] tags=["hint"]
-# How many tiles of 128 × 256 does a result of 16 × 1,024 have? How many of the 20 cube cores get one?
-
-# %% [markdown] tags=["hint"]
-# With one row of tiles, `b` is loaded once for any `TILE_N`. So a narrow tile adds few bytes, and gives work
-# to more cores. Choose `TILE_M` to match the rows that exist, and keep `TILE_K` large.
-
-# %% [markdown] tags=["solution"]
-# The default tile gives work to only 4 cores, and each of them loads a quarter of `b`. With `TILE_N=64`, 16
-# cores share those loads, and the simulated time is close to the roofline bound. Each value of `b` is used
-# only 16 times, so this product is memory-bound. The best tile depends on the shape, which is why a library
-# has several.
 
 # %% [markdown]
 # ## Recap

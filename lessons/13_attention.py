@@ -21,16 +21,21 @@ from functools import partial
 import torch
 import triton
 import triton.language as tl
-from IPython.display import display
 
 # %% [markdown]
 # ## What we want to compute
 #
-# Each token has three vectors of `dim` numbers: a **query**, a **key** and a **value**. The **score** of query
-# i for key j is their dot product, divided by the square root of `dim`. A softmax turns each query's scores
-# into weights. The query's result is the mean of the values, with those weights. In **causal** attention a token
-# may not use later tokens. So scores with j > i are set to −∞, which gives them no weight. We call these scores
-# **hidden**.
+# Each token has three vectors of `dim` numbers: a **query** $q_i$, a **key** $k_i$ and a **value** $v_i$. A query
+# gives each key a **score**, and a softmax turns the scores into weights. The result is the mean of the values,
+# with those weights:
+#
+# $$
+# \mathrm{scores}_{ij} = \frac{q_i \cdot k_j}{\sqrt{\mathrm{dim}}}, \qquad
+# \mathrm{out}_i = \frac{\sum_{j \le i} e^{\mathrm{scores}_{ij}} \cdot v_j}{\sum_{j \le i} e^{\mathrm{scores}_{ij}}}
+# $$
+#
+# The sums stop at $j = i$, because in **causal** attention a token may not use later tokens. A kernel sets the
+# later scores to −∞, which gives them no weight. We call these scores **hidden**.
 #
 # A **head** is one independent copy of all this. Our tensors have the shape (heads, tokens, dim), and a batch
 # is simply more heads. Here is the plain version, and torch's own fused one, which is called **SDPA**
@@ -57,10 +62,13 @@ def torch_sdpa(q, k, v):
 # `peak`, and to correct the sum when we find a larger one. If the peak rises, every term that we have added is
 # too large by the same factor, so one multiplication corrects them all:
 #
-#     exp(score − new_peak) = exp(score − peak) × exp(peak − new_peak)
+# $$
+# e^{x - \mathrm{peak}'} = e^{x - \mathrm{peak}} \cdot \mathrm{shrink}, \qquad
+# \mathrm{shrink} = e^{\mathrm{peak} - \mathrm{peak}'}
+# $$
 #
-# This is the **online softmax** (Milakov and Gimelshein, 2018). In the picture, twelve scores arrive in three
-# tiles.
+# Here $\mathrm{peak}'$ is the new peak. This is the **online softmax** (Milakov and Gimelshein, 2018). In the
+# picture, twelve scores arrive in three tiles.
 
 # %%
 lab.draw("online_softmax")
@@ -99,6 +107,46 @@ def torch_log_sum_exp(x):
 scores = 50 * torch.randn(4, 1024, device=lab.device)
 lab.check(log_sum_exp, torch_log_sum_exp, scores)
 
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): a weighted mean in one pass
+#
+# This is attention for one query, whose values are single numbers. `x` holds its scores and `v` the values. The
+# kernel must return `(softmax(x) * v).sum()`. Update `mix`, the sum of `weights * v` over all the tiles so far.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def weighted_mean_kernel(x_ptr, v_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    peak, total, mix = float("-inf"), 0.0, 0.0
+    for start in range(0, n, BLOCK):
+        col = start + tl.arange(0, BLOCK)
+        x = tl.load(x_ptr + col, mask=col < n, other=float("-inf"))
+        v = tl.load(v_ptr + col, mask=col < n, other=0.0)
+        new_peak = tl.maximum(peak, tl.max(x, axis=0))
+        shrink, weights = tl.exp(peak - new_peak), tl.exp(x - new_peak)
+        total = total * shrink + tl.sum(weights, axis=0)
+        # BEGIN SOLUTION
+        mix = mix * shrink + tl.sum(weights * v, axis=0)
+        # END SOLUTION
+        peak = new_peak
+    tl.store(out_ptr, mix / total)
+
+
+def weighted_mean(x, v):
+    out = x.new_empty(1)
+    weighted_mean_kernel[(1,)](x, v, out, len(x), BLOCK=64)
+    return out
+
+
+lab.exercise("13-weighted-mean", weighted_mean)
+
+# %% [markdown] tags=["hint"]
+# The terms that are already in `mix` were computed with the old peak, like those in `total`.
+
+# %% [markdown] tags=["solution"]
+# Every old term of `mix` holds one old weight, so the same `shrink` corrects it. This line is the centre of flash
+# attention.
+
 # %% [markdown]
 # In attention, some scores are −∞. **Predict:** we hide 300 scores of each row, first at its end and
 # then at its start. Does the kernel get both right?
@@ -119,9 +167,8 @@ lab.check(log_sum_exp, torch_log_sum_exp, hidden_first, expect="mismatch")
 #
 # ## Flash attention
 #
-# The weighted sum of the values can be corrected in the same way as the sum of the weights. So each query needs
-# three running results: its `peak`, the `total` of its weights, and the weighted sum of the values, `mix`.
-# At the end, the answer is `mix / total`.
+# So each query needs three running results: its `peak`, the `total` of its weights, and the weighted sum of the
+# values, `mix`. At the end, the answer is `mix / total`.
 #
 # We call one tile of one head's queries a **task**, and distribute the tasks over the programs. For each task, a
 # program loops over that head's keys and values. Each tile of scores is computed, used and then discarded.
@@ -134,6 +181,14 @@ lab.draw("attention_tiles")
 #
 # Three small functions keep the kernel short. `load_rows` and `store_rows` move a tile of one head's tokens. `absorb` is
 # the online softmax's step for a whole tile of queries, with one `peak` and one `total` for each row.
+#
+# $$
+# \begin{aligned}
+# \mathrm{weights}_{ij} &= 2^{\mathrm{scores}_{ij} - \mathrm{peak}'_i} \\
+# \mathrm{total}'_i &= \mathrm{total}_i \cdot \mathrm{shrink}_i + \sum_j \mathrm{weights}_{ij} \\
+# \mathrm{mix}'_i &= \mathrm{mix}_i \cdot \mathrm{shrink}_i + \sum_j \mathrm{weights}_{ij} \cdot v_j
+# \end{aligned}
+# $$
 
 
 # %% tags=["setup"]
@@ -174,7 +229,7 @@ def score_scale(dim):
 # with one more multiplication. In a kernel for Ascend alone, write `tl.exp`.
 
 
-# %%
+# %% tags=["kernel"]
 @triton.jit
 def one_loop_kernel(
     q_ptr, k_ptr, v_ptr, out_ptr, heads, tokens, scale,
@@ -193,8 +248,8 @@ def one_loop_kernel(
         for start in range(0, tl.minimum(first + TILE_Q, tokens), TILE_K):
             k = load_rows(k_ptr + head, start, tokens, TILE_K, DIM)
             v = load_rows(v_ptr + head, start, tokens, TILE_K, DIM)
-            keys = (start + tl.arange(0, TILE_K)).to(tl.float32)
             scores = tl.dot(q, tl.trans(k)) * scale
+            keys = (start + tl.arange(0, TILE_K)).to(tl.float32)
             scores = tl.where(keys[None, :] <= queries[:, None], scores, float("-inf"))
             peak, total, mix = absorb(scores, v, peak, total, mix)
 
@@ -211,8 +266,6 @@ def one_loop_attention(q, k, v, programs=lab.cube_cores, tile=(64, 64)):
 
 
 # %% [markdown]
-# Three details are easy to miss.
-#
 # The tasks differ in length: the last tile of queries loops over all the keys, and the first has one iteration.
 # So `task % heads` selects the head, and `task // heads` counts the tiles from the end. The long tasks then run
 # first, and all the cores finish at about the same time.
@@ -220,8 +273,9 @@ def one_loop_attention(q, k, v, programs=lab.cube_cores, tile=(64, 64)):
 # The positions are compared as fp32. As [lesson 07](07_vector_or_scalar.ipynb) showed, the older compiler
 # compares integers on the scalar unit, one element at a time.
 #
-# The keys past the end of the text are padded with zeros, so their score is 0, not −∞. But they need no mask of
-# their own. They come after every real query, so the causal mask already hides them.
+# The keys past the end of the text need no mask of their own. They come after every real query, so the causal
+# mask already hides them. Hide a score with `tl.where`, and not by adding −∞ to it. On Ascend, the compiled `tl.dot`
+# does not compute the scores of padded keys, so they may hold NaN, and an addition does not remove a NaN.
 #
 # We check against the plain version run in fp32. The second case has scores in the hundreds, whose exponentials
 # would overflow without the peak.
@@ -243,8 +297,65 @@ lab.check(one_loop_attention, exact_attention, 10 * q, 10 * k, v, atol=2e-3)
 # %% [markdown]
 # `atol` is the error that we accept in any element, however small that element is. It allows for the rounded
 # weights: a result near 0 is a sum of much larger terms that cancel, and it keeps their errors.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): heads that share keys
 #
-# ## Is it fast?
+# To save memory, many models let several query heads share one head of keys and values. `q` has the shape
+# (heads, tokens, dim), and `k` and `v` have (heads // group, tokens, dim). Query heads 0 to `group - 1` use key
+# head 0, the next `group` use key head 1, and so on. The attention is causal.
+#
+# Set `q_head` and `kv_head` to the offsets, in elements, at which this task's heads start.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def grouped_kernel(
+    q_ptr, k_ptr, v_ptr, out_ptr, heads, group, tokens, scale, DIM: tl.constexpr, TILE: tl.constexpr
+):
+    for task in range(tl.program_id(0), heads * tl.cdiv(tokens, TILE), tl.num_programs(0)):
+        head, first = task % heads, task // heads * TILE
+        # BEGIN SOLUTION
+        q_head = head * tokens * DIM
+        kv_head = head // group * tokens * DIM
+        # END SOLUTION
+        q = load_rows(q_ptr + q_head, first, tokens, TILE, DIM)
+        queries = (first + tl.arange(0, TILE)).to(tl.float32)
+        peak = tl.full((TILE,), float("-inf"), tl.float32)
+        total = tl.zeros((TILE,), tl.float32)
+        mix = tl.zeros((TILE, DIM), tl.float32)
+        for start in range(0, first + TILE, TILE):
+            k = load_rows(k_ptr + kv_head, start, tokens, TILE, DIM)
+            v = load_rows(v_ptr + kv_head, start, tokens, TILE, DIM)
+            scores = tl.dot(q, tl.trans(k)) * scale
+            keys = (start + tl.arange(0, TILE)).to(tl.float32)
+            scores = tl.where(keys[None, :] <= queries[:, None], scores, float("-inf"))
+            peak, total, mix = absorb(scores, v, peak, total, mix)
+        store_rows(out_ptr + q_head, first, tokens, mix / total[:, None])
+
+
+def grouped_attention(q, k, v):
+    heads, tokens, dim = q.shape
+    out = torch.empty_like(q)
+    group = heads // k.shape[0]
+    grouped_kernel[(lab.cube_cores,)](q, k, v, out, heads, group, tokens, score_scale(dim), dim, TILE=64)
+    return out
+
+
+lab.exercise("13-grouped", grouped_attention)
+
+# %% [markdown] tags=["hint"]
+# One head has `tokens * DIM` elements, in both `q` and `k`.
+
+# %% [markdown] tags=["hint"]
+# With `group = 3`, the query heads 0, 1, 2, 3, 4, 5 use the key heads 0, 0, 0, 1, 1, 1. Is that `//` or `%`?
+
+# %% [markdown] tags=["solution"]
+# Sharing changes only the addresses. The plain torch version calls `repeat_interleave`, and so it makes the
+# copies that sharing should avoid.
+
+# %% [markdown]
+# ## Why the cores wait
 #
 # We simulate 16 heads of 4,096 tokens, with one program for each of the simulated chip's 20 cube cores. The timing
 # model needs no values, so `torch.empty` is enough.
@@ -253,11 +364,13 @@ lab.check(one_loop_attention, exact_attention, 10 * q, 10 * k, v, atol=2e-3)
 large = [torch.empty(16, 4096, 64, dtype=torch.float16, device=lab.device) for _ in range(3)]
 lab.simulate(partial(one_loop_attention, programs=20), *large)
 
+# %% tags=["figures"]
+quoted("many times the roofline bound", _.duration_us > 4 * _.roofline_us)
+quoted("The cube unit is idle for most of the time", _.pipes_us["aic_mac"] < 0.2 * _.duration_us)
+
 # %% [markdown]
-# The simulated time is about 7 ms on a 910B3, which is more than ten times the roofline bound. No pipe is busy for
-# even a quarter of that time. So neither memory nor arithmetic limits this kernel. Its cores are waiting.
-#
-# ## Why the cores wait
+# The simulated time is many times the roofline bound. The cube unit is idle for most of the time, and every row of
+# the swimlane has gaps.
 #
 # In lesson 12, a tile went from the cube core to the vector cores once, at the end. Here the work moves between
 # them in every iteration. The cube core multiplies queries by keys. The vector cores turn the scores into weights.
@@ -275,29 +388,170 @@ lab.compile_for_npu(one_loop_attention, q, k, v).source
 # between the cube and vector cores through the workspace in global memory. The workspace is small and is reused,
 # so we still never store the whole table.
 #
-# But each step needs the result of the step before it. One core writes a tile and sets a flag, and the other core
-# waits for that flag and then reads the tile. While the vector cores work, the cube core is idle. While it
-# works, they are idle.
+# Each step needs the result of the step before it. One core writes a tile and sets a flag, and the other core
+# waits for that flag and then reads the tile. To shorten these waits, compiler 1.2.0 **pipelines** the loop: the
+# cube core computes the scores of the next tiles while the vector cores still work on this one.
 #
-# ## Fewer waits
+# Whether the compiler does this depends on the order of our lines. The loop must start with the product, and the
+# vector work must follow it, as in `one_loop_kernel`.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 3 (quick): let the cores overlap
 #
-# We make two changes.
+# This kernel is correct, but its loop is not pipelined. Change the order of two lines. The time to beat is
+# **100 µs**, simulated, for 5 heads of 1,024 tokens.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def overlap_kernel(q_ptr, k_ptr, v_ptr, out_ptr, heads, tokens, scale, DIM: tl.constexpr, TILE: tl.constexpr):
+    for task in range(tl.program_id(0), heads * tl.cdiv(tokens, TILE), tl.num_programs(0)):
+        head, first = task % heads * tokens * DIM, task // heads * TILE
+        q = load_rows(q_ptr + head, first, tokens, TILE, DIM)
+        queries = (first + tl.arange(0, TILE)).to(tl.float32)
+        peak = tl.full((TILE,), float("-inf"), tl.float32)
+        total = tl.zeros((TILE,), tl.float32)
+        mix = tl.zeros((TILE, DIM), tl.float32)
+        for start in range(0, first + TILE, TILE):
+            k = load_rows(k_ptr + head, start, tokens, TILE, DIM)
+            v = load_rows(v_ptr + head, start, tokens, TILE, DIM)
+            # BEGIN SOLUTION
+            scores = tl.dot(q, tl.trans(k)) * scale
+            keys = (start + tl.arange(0, TILE)).to(tl.float32)
+            # STUB: keys = (start + tl.arange(0, TILE)).to(tl.float32)
+            # STUB: scores = tl.dot(q, tl.trans(k)) * scale
+            # END SOLUTION
+            scores = tl.where(keys[None, :] <= queries[:, None], scores, float("-inf"))
+            peak, total, mix = absorb(scores, v, peak, total, mix)
+        store_rows(out_ptr + head, first, tokens, mix / total[:, None])
+
+
+def overlap_attention(q, k, v):
+    heads, tokens, dim = q.shape
+    out = torch.empty_like(q)
+    overlap_kernel[(lab.cube_cores,)](q, k, v, out, heads, tokens, score_scale(dim), dim, TILE=64)
+    return out
+
+
+lab.exercise("13-overlap", overlap_attention)
+
+# %% [markdown] tags=["hint"]
+# `keys` is a tile, so the vector cores compute it. Does the product need it?
+
+# %% [markdown] tags=["solution"]
+# The arithmetic is the same, but the loop now starts on the cube core. The compiler does not say when it cannot
+# pipeline a loop. So simulate a kernel that uses both kinds of core again after each small change.
+
+# %% [markdown]
+# ## Larger tiles, fewer waits
 #
-# **Larger tiles of keys.** The number of waits in an iteration does not depend on the tile's size. So 128 keys in
-# a tile need half as many waits as 64.
+# The number of waits in an iteration does not depend on the tile's size. So a tile of 128 queries and 256 keys
+# needs an eighth of the waits of 64 × 64. (On `cuda` we keep 64 keys, which suits a GPU.)
 #
-# **A loop without the mask.** The tiles below the diagonal are completely visible, so they need no mask. We give
-# them their own loop, and use a second loop for the tiles on the diagonal. Kernels for GPUs do this to save
-# arithmetic. On Ascend it has a larger effect, because compiler 1.2.0 **pipelines** the first loop: the cube core
-# computes the scores of the next tiles while the vector cores still work on this one. It does not pipeline our
-# loop with the mask.
+# **Predict:** plain torch is **unfused**: each of its operations is a separate kernel, and the table of scores goes
+# through global memory between them. Which of our two tiles is faster than that?
+
+# %%
+large_tiles = partial(one_loop_attention, tile=(128, 64 if lab.backend == "cuda" else 256))
+lab.profile(
+    {"small tiles": one_loop_attention, "large tiles": large_tiles, "unfused": torch_attention}, *large
+)
+
+# %% tags=["figures"]
+small, fast, unfused = _.simulated.duration_us
+quoted("The large tiles are several times faster than the unfused form", unfused > 2.5 * fast)
+quoted("the vector unit is the busiest pipe", "vector unit" in str(_.simulated.bottleneck[1]))
+quoted("The small ones gain little", small > unfused / 1.5)
+
+# %% [markdown]
+# The large tiles are several times faster than the unfused form, and need no memory for the table. The small ones
+# gain little. The unfused form moves the table eight times. The first product writes it. The scaling, the mask and
+# the softmax each read and write it. The second product reads it. Our kernel also moves many bytes, but it uses
+# the same small workspace again and again, which stays in the L2 cache.
 #
-# The larger tiles almost fill the UB, and the older compiler would need about 2 KiB more than the UB has. So we
-# put the mask inside an `if` that is always true. That compiler then plans its buffers differently, and they
-# fit.
+# The lower panel shows what limits the large tiles: the vector unit is the busiest pipe. It passes over every
+# score to scale it, to mask it, to find the peak, to subtract, to exponentiate, to sum and to round. With `dim`
+# 64, the cube unit's work for that score takes much less time. So on Ascend, attention gets faster when we remove
+# work from the tile of scores.
 #
-# Some GPU kernels hide a score by adding −∞ to it. Use `tl.where` here. On Ascend, the compiled `tl.dot` does
-# not compute the scores of padded keys, so they may hold NaN, and an addition does not remove a NaN.
+# ## Less work for the vector unit
+#
+# The next kernel is for Ascend, and removes three passes. It scales the queries once, and not every score. It uses
+# `tl.exp`. And it computes `ahead`, the distance from each query to each key of a tile, once for all iterations.
+# `propagate_nan` saves a few more instructions, which `tl.maximum` would spend on ignoring a NaN.
+
+
+# %% tags=["kernel"]
+@triton.jit
+def lean_kernel(
+    q_ptr, k_ptr, v_ptr, out_ptr, heads, tokens, scale,
+    DIM: tl.constexpr, TILE_Q: tl.constexpr, TILE_K: tl.constexpr,
+):  # fmt: skip
+    tiles = tl.cdiv(tokens, TILE_Q)
+    ahead = tl.arange(0, TILE_K).to(tl.float32)[None, :] - tl.arange(0, TILE_Q).to(tl.float32)[:, None]
+    for task in range(tl.program_id(0), heads * tiles, tl.num_programs(0)):
+        head = task % heads * tokens * DIM
+        first = (tiles - 1 - task // heads) * TILE_Q
+        q = load_rows(q_ptr + head, first, tokens, TILE_Q, DIM)
+        q = (q * scale).to(q.dtype)
+
+        peak = tl.full((TILE_Q,), float("-inf"), tl.float32)
+        total = tl.zeros((TILE_Q,), tl.float32)
+        mix = tl.zeros((TILE_Q, DIM), tl.float32)
+        for start in range(0, tl.minimum(first + TILE_Q, tokens), TILE_K):
+            k = load_rows(k_ptr + head, start, tokens, TILE_K, DIM)
+            v = load_rows(v_ptr + head, start, tokens, TILE_K, DIM)
+            scores = tl.dot(q, tl.trans(k))
+            scores = tl.where(ahead <= first - start, scores, float("-inf"))
+            new_peak = tl.maximum(peak, tl.max(scores, axis=1), propagate_nan=tl.PropagateNan.ALL)
+            shrink = tl.exp(peak - new_peak)
+            weights = tl.exp(scores - new_peak[:, None])
+            total = total * shrink + tl.sum(weights, axis=1)
+            mix = tl.dot(weights.to(v.dtype), v, mix * shrink[:, None])
+            peak = new_peak
+
+        store_rows(out_ptr + head, first, tokens, mix / total[:, None])
+
+
+def lean_attention(q, k, v, programs=lab.cube_cores, tile=(128, 64 if lab.backend == "cuda" else 256)):
+    q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
+    heads, tokens, dim = q.shape
+    out = torch.empty_like(q)
+    grid = (min(programs, heads * triton.cdiv(tokens, tile[0])),)
+    lean_kernel[grid](q, k, v, out, heads, tokens, dim**-0.5, dim, *tile)
+    return out
+
+
+# %% tags=["newer-compiler"]
+lab.check(lean_attention, exact_attention, *random_heads(1, 700), atol=2e-3)
+lab.profile({"lean": lean_attention, "SDPA": torch_sdpa}, *large)
+
+# %% tags=["figures"]
+lean, sdpa = _.simulated.duration_us
+quoted("about 2.5 times as long as SDPA", lean / sdpa)
+
+# %% [markdown]
+# With Ascend's tile, the kernel takes about 2.5 times as long as SDPA. The `*` means that the timing model assumes
+# an ideal SDPA, whose cores never wait, so the real one may be slower. Scaling the queries has a small price. It
+# is exact for `dim` 64, where the scale is a power of two. For other sizes it rounds them to fp16 once more.
+#
+# **These times are less certain than those of the earlier lessons**, because few kernels that use both kinds of
+# core have published measurements. On an NPU, compare the pipe ratios as in [lesson 10](10_profiling.ipynb). If
+# they are all low, the cores are waiting.
+#
+# ## A kernel for the older compiler and for a GPU
+#
+# A tile of 128 × 256 scores is 128 KiB. It fits the UB because compiler 1.2.0 gives half of the queries to each
+# vector core, and cuts a pipelined loop's tiles into still smaller parts. **Predict:** the older compiler does
+# neither. How much UB does it need?
+
+# %%
+lab.compile_for_npu(partial(one_loop_attention, tile=(128, 256)), q, k, v, compiler="1.0.0").summary
+
+# %% [markdown]
+# It needs several times what the UB has. The next kernel fits both compilers, with 64 queries and 128 keys, and it
+# has the form that is usual on a GPU. The tiles below the diagonal are completely visible, so they get their own
+# loop, without the mask. A second loop takes the tiles on the diagonal.
 
 
 # %% tags=["kernel"]
@@ -344,64 +598,7 @@ def attention(q, k, v, programs=lab.cube_cores, tile=(64, 128), **options):
 
 
 # %%
-for heads, tokens in [(1, 1), (2, 256), (2, 700)]:
-    lab.check(attention, exact_attention, *random_heads(heads, tokens), atol=2e-3)
-lab.check(attention, exact_attention, 10 * q, 10 * k, v, atol=2e-3)
-
-# %% [markdown]
-# We profile each change separately, beside SDPA and the plain torch version, which is **unfused**: each of its
-# operations is a separate kernel.
-
-# %%
-lab.profile(
-    {
-        "one loop, 64 keys": one_loop_attention,
-        "two loops, 64 keys": partial(attention, tile=(64, 64)),
-        "two loops, 128 keys": attention,
-        "unfused": torch_attention,
-        "SDPA": torch_sdpa,
-    },
-    *large,
-)
-
-# %% [markdown]
-# The unfused form moves the table of scores eight times. The first product writes it. The scaling, the mask and
-# the softmax each read and write it. The second product reads it. Our kernels also move many bytes. Each task
-# reads the keys and values again, and each tile passes through the workspace. But this data is small enough to
-# stay in the L2 cache. Still, in simulated time our first kernel is slower than the unfused form, because its
-# cores wait.
-#
-# The two changes together make our kernel about three times faster, at about 2.3 ms on a 910B3. That is faster
-# than the unfused form, and it needs no memory for the table. But it is still far from its roofline bound, and
-# from SDPA. The `*` means that the timing model has no measurement of SDPA and assumes an ideal kernel, so the
-# real one may be slower.
-#
-# **These times are less certain than those of the earlier lessons.** The model's cost for a wait between a cube
-# core and its vector cores comes from only one measured kernel. The waits are in the compiler's output, but their
-# length on a real chip may differ. On an NPU, compare the pipe ratios as in [lesson 10](10_profiling.ipynb). If
-# they are all low, the cores are waiting. If the vector unit is busy, remove operations on the tile of scores.
-#
-# ## The UB limits the tiles
-#
-# Even larger tiles would mean even fewer waits. Let us see how much of the UB is left.
-
-# %%
-lab.compile_for_npu(attention, q, k, v).memory
-
-# %% [markdown]
-# If the compiler is installed, find the colour of `scores = tl.dot` in the map. A tile of 64 × 128 scores
-# is 32 KiB in L0C, but only 16 KiB in the UB, because the compiler gives half of the queries to each of
-# the two vector cores. The older compiler does not divide the tile, and keeps all of it in one UB. So it refuses
-# the next larger size, and that is why our default is 128 keys.
-
-# %%
-lab.compile_for_npu(partial(attention, tile=(64, 256)), q, k, v, compiler="1.0.0").summary
-
-# %% [markdown]
-# With the newer compiler, try other tiles with `lab.sweep(attention, *large, tile=[(32, 256), (128, 64)])`. A
-# larger `dim` needs smaller tiles. A GPU has other limits, so the recorded run uses 128 queries and 64 keys.
-
-# %%
+lab.check(attention, exact_attention, *random_heads(2, 300), atol=2e-3)
 lab.recorded("attention", attention)
 
 # %% [markdown]
@@ -413,14 +610,11 @@ lab.recorded("attention", attention)
 #
 # ## The same attention in PyPTO
 #
-# In PyPTO we write the same two loops, over tasks and over keys, and the same online softmax. The running results
-# are carried from one iteration to the next, so we update them with `[:] =`, as in lesson 09. No other part of the
-# lesson depends on this section.
-#
-# Three choices keep the kernel short. The launcher pads each head to whole tiles, and joins the heads into one
-# matrix. The tiles are square, so every tile on the diagonal has the same mask, which the launcher passes in as
-# `hide`. And the loop starts on the diagonal and goes backwards. So the first iteration applies the mask and also
-# sets the running results.
+# A task in PyPTO is expensive to start, as [lesson 09](09_pypto_inside.ipynb) showed, so small tiles of keys
+# would be very slow. Our loop takes 128 queries and *all* the keys of their head. Then a plain softmax is enough,
+# and only those 128 rows of the table exist in one iteration. The launcher joins the heads into one matrix, and
+# passes the mask as `hide`, a table of 0 and −∞. This suits texts of up to about 1,024 tokens. For longer ones, add
+# a loop over large tiles of keys, with the online softmax.
 
 # %%
 import pypto
@@ -428,72 +622,51 @@ import pypto
 
 @pypto.frontend.jit
 def pypto_attention_kernel(
-    q: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP16),
-    k: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP16),
-    v: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP16),
-    hide: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP32),
-    out: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP16),
-    tokens,
+    q: pypto.Tensor([], pypto.DT_FP16),
+    k: pypto.Tensor([], pypto.DT_FP16),
+    v: pypto.Tensor([], pypto.DT_FP16),
+    hide: pypto.Tensor([], pypto.DT_FP32),
+    out: pypto.Tensor([], pypto.DT_FP16),
 ):
-    tile, dim = hide.shape[0], q.shape[1]
-    pypto.set_cube_tile_shapes([128, 128], [128, 128], [128, 128])
-    pypto.set_vec_tile_shapes(64, 128)
-    for first in pypto.loop(0, q.shape[0], tile):
-        peak = pypto.tensor([tile, 1], pypto.DT_FP32)
-        total = pypto.tensor([tile, 1], pypto.DT_FP32)
-        mix = pypto.tensor([tile, dim], pypto.DT_FP32)
-        for back in pypto.loop(first % tokens // tile + 1):
-            queries = pypto.view(q, [tile, dim], [first, 0])
-            keys = pypto.view(k, [tile, dim], [first - back * tile, 0])
-            values = pypto.view(v, [tile, dim], [first - back * tile, 0])
-            scores = pypto.matmul(queries, keys, pypto.DT_FP32, b_trans=True) * dim**-0.5
-            if pypto.is_loop_begin(back):
-                masked = scores + hide
-                peak[:] = pypto.amax(masked, -1, keepdim=True)
-                weights = pypto.exp(masked - peak)
-                total[:] = pypto.sum(weights, -1, keepdim=True)
-                mix[:] = pypto.matmul(pypto.cast(weights, pypto.DT_FP16), values, pypto.DT_FP32)
-            else:
-                new_peak = pypto.maximum(peak, pypto.amax(scores, -1, keepdim=True))
-                shrink = pypto.exp(peak - new_peak)
-                weights = pypto.exp(scores - new_peak)
-                total[:] = total * shrink + pypto.sum(weights, -1, keepdim=True)
-                product = pypto.matmul(pypto.cast(weights, pypto.DT_FP16), values, pypto.DT_FP32)
-                mix[:] = mix * shrink + product
-                peak[:] = new_peak
-            if pypto.is_loop_end(back):
-                pypto.assemble(pypto.cast(mix / total, pypto.DT_FP16), [first, 0], out)
+    tokens, dim = hide.shape[0], q.shape[1]
+    pypto.set_vec_tile_shapes(8, tokens)  # whole rows, for the softmax
+    for first in pypto.loop(0, q.shape[0], 128):
+        head = first // tokens * tokens
+        queries = pypto.view(q, [128, dim], [first, 0])
+        keys = pypto.view(k, [tokens, dim], [head, 0])
+        values = pypto.view(v, [tokens, dim], [head, 0])
+
+        pypto.set_cube_tile_shapes([128, 128], [dim, dim], [256, 256])
+        scores = pypto.matmul(queries, keys, pypto.DT_FP32, b_trans=True) * dim**-0.5
+        masked = scores + pypto.view(hide, [128, tokens], [first - head, 0])
+        weights = pypto.exp(masked - pypto.amax(masked, -1, keepdim=True))
+        shares = pypto.cast(weights / pypto.sum(weights, -1, keepdim=True), pypto.DT_FP16)
+
+        pypto.set_cube_tile_shapes([128, 128], [128, 512], [dim, dim])
+        pypto.assemble(pypto.matmul(shares, values, pypto.DT_FP16), [first, 0], out)
 
 
-def pypto_attention(q, k, v, tile=128):
+def pypto_attention(q, k, v):
     heads, tokens, dim = q.shape
-    extra = -tokens % tile
-    q, k, v = (torch.nn.functional.pad(each, (0, 0, 0, extra)).reshape(-1, dim) for each in (q, k, v))
-    hide = q.new_full((tile, tile), float("-inf"), dtype=torch.float32).triu(1)
-    out = torch.empty_like(q)
-    pypto_attention_kernel(q, k, v, hide, out, tokens + extra)
-    return out.view(heads, -1, dim)[:, :tokens]
+    assert tokens % 128 == 0, "pad the text to a multiple of 128 tokens"
+    hide = q.new_full((tokens, tokens), float("-inf"), dtype=torch.float32).triu(1)
+    out = q.new_empty(heads * tokens, dim)
+    pypto_attention_kernel(q.reshape(-1, dim), k.reshape(-1, dim), v.reshape(-1, dim), hide, out)
+    return out.view(q.shape)
 
 
-lab.check(pypto_attention, exact_attention, *random_heads(2, 300), atol=2e-3)
+lab.check(pypto_attention, exact_attention, *random_heads(2, 256), atol=2e-3)
 
 # %% [markdown]
-# We simulate both versions on 4 heads of 512 tokens. PyPTO's cost model simulates every task, so our large input
-# would take a long time.
+# We simulate 6 heads of 1,024 tokens.
 
 # %%
-batch = random_heads(4, 512)
-display(lab.simulate(partial(attention, programs=20), *batch))
-lab.simulate(pypto_attention, *batch)
+lab.simulate(pypto_attention, *random_heads(6, 1024))
 
 # %% [markdown]
-# In Triton, one program stays on one cube core and its two vector cores, and flags set the order of the steps.
-# PyPTO's tasks are smaller than ours: each step is a separate task, which goes to any free core when its inputs
-# are ready. Its swimlane has short tasks on both kinds of core, with gaps between them. So the problem is the
-# same: each step waits for the step before it.
-#
-# Do not compare the two times closely. PyPTO's time comes from its own cost model, which assumes another number of
-# cores and other costs.
+# In Triton, one program stays on one cube core and its two vector cores, and flags set the order of the steps. In
+# PyPTO each step is a separate task, which goes to any free core when its inputs are ready. So steps of different
+# iterations overlap with no help from us. But this kernel also computes the hidden half of the table.
 #
 # ## Exercises
 #
@@ -501,63 +674,7 @@ lab.simulate(pypto_attention, *batch)
 # use `load_rows`, `store_rows` and `absorb`. To keep them short, they have one loop and square tiles.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): heads that share keys
-#
-# To save memory, many models let several query heads share one head of keys and values. `q` has the shape
-# (heads, tokens, dim), and `k` and `v` have (heads // group, tokens, dim). Query heads 0 to `group - 1` use key
-# head 0, the next `group` use key head 1, and so on. The attention is causal.
-#
-# Set `q_head` and `kv_head` to the offsets, in elements, at which this task's heads start.
-
-
-# %% tags=["exercise"]
-@triton.jit
-def grouped_kernel(
-    q_ptr, k_ptr, v_ptr, out_ptr, heads, group, tokens, scale, DIM: tl.constexpr, TILE: tl.constexpr
-):
-    for task in range(tl.program_id(0), heads * tl.cdiv(tokens, TILE), tl.num_programs(0)):
-        head, first = task % heads, task // heads * TILE
-        # BEGIN SOLUTION
-        q_head = head * tokens * DIM
-        kv_head = head // group * tokens * DIM
-        # END SOLUTION
-        q = load_rows(q_ptr + q_head, first, tokens, TILE, DIM)
-        queries = (first + tl.arange(0, TILE)).to(tl.float32)
-        peak = tl.full((TILE,), float("-inf"), tl.float32)
-        total = tl.zeros((TILE,), tl.float32)
-        mix = tl.zeros((TILE, DIM), tl.float32)
-        for start in range(0, first + TILE, TILE):
-            k = load_rows(k_ptr + kv_head, start, tokens, TILE, DIM)
-            v = load_rows(v_ptr + kv_head, start, tokens, TILE, DIM)
-            keys = (start + tl.arange(0, TILE)).to(tl.float32)
-            scores = tl.dot(q, tl.trans(k)) * scale
-            scores = tl.where(keys[None, :] <= queries[:, None], scores, float("-inf"))
-            peak, total, mix = absorb(scores, v, peak, total, mix)
-        store_rows(out_ptr + q_head, first, tokens, mix / total[:, None])
-
-
-def grouped_attention(q, k, v):
-    heads, tokens, dim = q.shape
-    out = torch.empty_like(q)
-    group = heads // k.shape[0]
-    grouped_kernel[(lab.cube_cores,)](q, k, v, out, heads, group, tokens, score_scale(dim), dim, TILE=64)
-    return out
-
-
-lab.exercise("13-grouped", grouped_attention)
-
-# %% [markdown] tags=["hint"]
-# One head has `tokens * DIM` elements, in both `q` and `k`.
-
-# %% [markdown] tags=["hint"]
-# With `group = 3`, the query heads 0, 1, 2, 3, 4, 5 use the key heads 0, 0, 0, 1, 1, 1. Is that `//` or `%`?
-
-# %% [markdown] tags=["solution"]
-# Sharing changes only the addresses. The plain torch version calls `repeat_interleave`, and so it makes the
-# copies that sharing should avoid.
-
-# %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): attend to another text
+# ### Exercise 4 (medium): attend to another text
 #
 # In **cross-attention** the queries come from one text and the keys and values from another, and no key is
 # hidden. `q` has the shape (heads, q_tokens, dim), and `k` and `v` have (heads, k_tokens, dim). Write the
@@ -579,8 +696,8 @@ def cross_kernel(
         for start in range(0, k_tokens, TILE):
             k = load_rows(k_ptr + head * k_tokens * DIM, start, k_tokens, TILE, DIM)
             v = load_rows(v_ptr + head * k_tokens * DIM, start, k_tokens, TILE, DIM)
-            keys = (start + tl.arange(0, TILE)).to(tl.float32)
             scores = tl.dot(q, tl.trans(k)) * scale
+            keys = (start + tl.arange(0, TILE)).to(tl.float32)
             scores = tl.where(keys[None, :] < k_tokens, scores, float("-inf"))
             peak, total, mix = absorb(scores, v, peak, total, mix)
         # END SOLUTION
@@ -597,7 +714,7 @@ def cross_attention(q, k, v):
 lab.exercise("13-cross", cross_attention)
 
 # %% [markdown] tags=["hint"]
-# Start from the loop of exercise 1. Which length says where a head of `k` starts, and where the loop ends?
+# Start from the loop of exercise 2. Which length says where a head of `k` starts, and where the loop ends?
 
 # %% [markdown] tags=["hint"]
 # If it is right for 128 keys and wrong for 100, ask what weight a padded key gets. The causal mask no longer
@@ -609,7 +726,7 @@ lab.exercise("13-cross", cross_attention)
 # is the right padding for a softmax. Attention needs both.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): a sliding window
+# ### Exercise 5 (hard): a sliding window
 #
 # For very long texts, a token may use only the most recent tokens. Write attention in which query i uses the keys j
 # with `i - window < j <= i`. `window` is a whole number from 1 up, and may be larger than `tokens`. In the code
@@ -636,8 +753,8 @@ def window_kernel(
         for start in range(oldest // TILE * TILE, first + TILE, TILE):
             k = load_rows(k_ptr + head, start, tokens, TILE, DIM)
             v = load_rows(v_ptr + head, start, tokens, TILE, DIM)
-            age = queries[:, None] - (start + tl.arange(0, TILE)).to(tl.float32)[None, :]
             scores = tl.dot(q, tl.trans(k)) * scale
+            age = queries[:, None] - (start + tl.arange(0, TILE)).to(tl.float32)[None, :]
             scores = tl.where((age >= 0) & (age < window), scores, float("-inf"))
             peak, total, mix = absorb(scores, v, peak, total, mix)
         store_rows(out_ptr + head, first, tokens, mix / total[:, None])
@@ -654,7 +771,7 @@ def window_attention(q, k, v, window):
 lab.exercise("13-window", window_attention)
 
 # %% [markdown] tags=["hint"]
-# Get the values right first: take the kernel of exercise 1, and add a second condition to its mask.
+# Get the values right first: take the kernel of exercise 2, and add a second condition to its mask.
 
 # %% [markdown] tags=["hint"]
 # If you get NaN, the whole first tile of keys is hidden from some query, as in `log_sum_exp`. Find a starting
@@ -677,8 +794,8 @@ lab.exercise("13-window", window_attention)
 # An online softmax keeps a running peak and sum, and rescales the sum whenever the peak rises. Flash attention
 # uses it to process the scores one tile at a time, and never stores them all. Skip the hidden tiles,
 # and take care when a query's whole first tile is hidden. On Ascend the cube and vector cores exchange tiles
-# through a workspace, and wait for each other. Larger tiles and a loop without the mask reduce the waiting, and
-# the UB limits the tile size.
+# through a workspace, and wait for each other. Start the loop with the product, so that it is pipelined, and use
+# the largest tiles that fit.
 #
 # **Next:** [14 · Capstone](14_capstone.ipynb). Triton-Ascend's guide has a page on
 # [kernels that use both kinds of core](https://github.com/triton-lang/triton-ascend/blob/2e6042c9df84b3a722472fb31d6669fe8f51e8c6/docs/en/programming_guide/cv_fusion_operator.md),

@@ -30,7 +30,93 @@ import triton.language as tl
 lab.draw("gather_rows")
 
 # %% [markdown]
-# ### An address for each element
+# We start with the right side of the picture. It loads *one* id, as a single number:
+#
+# $$
+# \mathrm{row} = \mathrm{ids}_{\mathrm{token}}, \qquad
+# \mathrm{out}_{\mathrm{token}, \mathrm{col}} = \mathrm{table}_{\mathrm{row}, \mathrm{col}}
+# $$
+#
+# The addresses of the row are `row * cols` plus `col`, which is a **plain range**: 0, 1, 2 and so on. This is a
+# start and a length, which is what a transfer needs. It does not matter that the start comes from data.
+
+
+# %% tags=["kernel"]
+@triton.jit
+def embed_kernel(table_ptr, ids_ptr, out_ptr, tokens, cols, BLOCK: tl.constexpr):
+    col = tl.arange(0, BLOCK)
+    for token in range(tl.program_id(0), tokens, tl.num_programs(0)):
+        row = tl.load(ids_ptr + token).to(tl.int64)
+        values = tl.load(table_ptr + row * cols + col, mask=col < cols)
+        tl.store(out_ptr + token * cols + col, values, mask=col < cols)
+
+
+def embed(table, ids, programs=lab.vector_cores, **options):
+    table, ids = table.contiguous(), ids.contiguous()
+    tokens, cols = len(ids), table.shape[1]
+    out = table.new_empty(tokens, cols)
+    block = triton.next_power_of_2(cols)
+    embed_kernel[(min(programs, tokens),)](table, ids, out, tokens, cols, BLOCK=block, **options)
+    return out
+
+
+def torch_embed(table, ids):
+    return table[ids]
+
+
+# %%
+table = torch.randn(500, 100, device=lab.device).half()
+ids = torch.randint(0, 500, (45,), device=lab.device)
+lab.check(embed, torch_embed, table, ids, strict=True)
+lab.compile_for_npu(embed, table, ids).source
+
+# %% [markdown]
+# Each row is one transfer. `row` is widened to int64, which keeps `row * cols` right for a table of more than 2³¹
+# elements. That costs nothing here, because `row` is one number and not a tile.
+#
+# `strict=True` makes the check raise an error for risks that it would otherwise only note. One of them is a read
+# outside a tensor whose value is never used. It is a good habit for any kernel that gathers.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): add the position's row
+#
+# GPT-2 has a second table, with one row for each position in the text. Finish the kernel so that it returns
+# `table[ids] + by_position[positions]`. Both tables are float16, and have the same number of columns.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def two_tables_kernel(
+    table_ptr, ids_ptr, by_position_ptr, positions_ptr, out_ptr, tokens, cols, BLOCK: tl.constexpr
+):
+    col = tl.arange(0, BLOCK)
+    for token in range(tl.program_id(0), tokens, tl.num_programs(0)):
+        values = tl.load(table_ptr + tl.load(ids_ptr + token) * cols + col, mask=col < cols)
+        # BEGIN SOLUTION
+        position = tl.load(positions_ptr + token)
+        values += tl.load(by_position_ptr + position * cols + col, mask=col < cols)
+        # END SOLUTION
+        tl.store(out_ptr + token * cols + col, values, mask=col < cols)
+
+
+def two_tables(table, ids, by_position, positions):
+    tokens, cols = len(ids), table.shape[1]
+    out, block = table.new_empty(tokens, cols), triton.next_power_of_2(cols)
+    two_tables_kernel[(lab.vector_cores,)](table, ids, by_position, positions, out, tokens, cols, block)
+    return out
+
+
+lab.exercise("15-two-tables", two_tables)
+
+# %% [markdown] tags=["hint"]
+# First load this token's position, as a single number. It selects a row in the same way as the id does.
+
+# %% [markdown] tags=["solution"]
+# A batch holds several texts, so a token's index is not its position. Both rows are added in the UB, and only the
+# sum is written.
+
+# %% [markdown]
+# ## An address for each element
 #
 # The left side of the picture treats the output as one long vector, like an elementwise kernel. Each lane
 # divides its offset by the row length to find its token, loads that token's id, and then loads one element of
@@ -58,13 +144,10 @@ def embed_elements(table, ids):
     return out
 
 
-def torch_embed(table, ids):
-    return table[ids]
-
+# %% [markdown]
+# **Predict:** this kernel reads the same elements of the table, in the same order. Which unit runs its loads?
 
 # %% tags=["scalar"]
-table = torch.randn(500, 100, device=lab.device).half()
-ids = torch.randint(0, 500, (45,), device=lab.device)
 lab.check(embed_elements, torch_embed, table, ids, strict=True)
 lab.compile_for_npu(embed_elements, table, ids).source
 
@@ -72,43 +155,6 @@ lab.compile_for_npu(embed_elements, table, ids).source
 # The result is right, and both loads are marked **scalar**. We know that neighbouring lanes nearly always read
 # neighbouring elements. The compiler does not know it, because the addresses depend on a tile of data. So the
 # scalar unit reads global memory once for each element.
-#
-# `strict=True` makes the check raise an error for risks that it would otherwise only note. One of them is a read
-# outside a tensor whose value is never used. It is a good habit for any kernel that gathers.
-#
-# ### An address for each row
-#
-# The right side of the picture loads *one* id, as a single number. The addresses of the row are then that number
-# times `cols`, plus `col`, which is a **plain range**: 0, 1, 2 and so on. This is a start and a length, which is
-# what a transfer needs. It does not matter that the start comes from data.
-
-
-# %% tags=["kernel"]
-@triton.jit
-def embed_kernel(table_ptr, ids_ptr, out_ptr, tokens, cols, BLOCK: tl.constexpr):
-    col = tl.arange(0, BLOCK)
-    for token in range(tl.program_id(0), tokens, tl.num_programs(0)):
-        row = tl.load(ids_ptr + token).to(tl.int64)
-        values = tl.load(table_ptr + row * cols + col, mask=col < cols)
-        tl.store(out_ptr + token * cols + col, values, mask=col < cols)
-
-
-def embed(table, ids, programs=lab.vector_cores, **options):
-    table, ids = table.contiguous(), ids.contiguous()
-    tokens, cols = len(ids), table.shape[1]
-    out = table.new_empty(tokens, cols)
-    block = triton.next_power_of_2(cols)
-    embed_kernel[(min(programs, tokens),)](table, ids, out, tokens, cols, BLOCK=block, **options)
-    return out
-
-
-# %%
-lab.check(embed, torch_embed, table, ids, strict=True)
-lab.compile_for_npu(embed, table, ids).source
-
-# %% [markdown]
-# The scalar loops are gone. int64 does no harm here, because `row` is one number and not a tile. It also keeps
-# `row * cols` right for a table of more than 2³¹ elements.
 #
 # We profile both kernels with Llama 2 7B's table and 32,768 tokens. The timing model does not need the table's
 # values, so `torch.empty` is enough. The ids must be valid, because on a device the profile also runs the kernels.
@@ -118,18 +164,21 @@ large_table = torch.empty(32_000, 4096, dtype=torch.float16, device=lab.device)
 many_ids = torch.randint(0, 32_000, (32_768,)).to(lab.device)
 lab.profile({"by element": embed_elements, "by row": embed, "torch": torch_embed}, large_table, many_ids)
 
+# %% tags=["figures"]
+by_element, by_row, _ = _.simulated.itertuples()
+quoted("this gather costs no more than a copy", by_row.roofline_us > 0.85 * by_row.duration_us)
+quoted("more than a hundred times longer", by_element.duration_us > 100 * by_row.duration_us)
+
 # %% [markdown]
 # The simulated time of the row kernel is at the roofline bound: this gather costs no more than a copy. The
-# element kernel's is more than a thousand times longer. Do not rely on this factor, because the timing model's
-# cost for a scalar read of global memory is an assumption. The counts are certain: to load one row, the element
-# kernel makes 8,192 scalar reads, an id and a value for each element. The row kernel makes one scalar read and
-# one transfer.
+# element kernel's is more than a hundred times longer. To load one row, it makes 8,192 scalar reads, an id and a
+# value for each element. The row kernel makes one scalar read and one transfer.
 #
 # **On a GPU** the two kernels are much closer. Each thread has its own address anyway, and the hardware combines
 # neighbouring addresses into one memory access *while the kernel runs*. On Ascend the compiler must find the
 # neighbours *before* it runs, from the form of your expression.
 #
-# ### Short rows: load many ids at once
+# ## Short rows: load many ids at once
 #
 # Recommendation models have tables with rows of only 64 or 128 numbers. Such a row takes little time to copy, so
 # reading the id becomes the larger cost. We can load a tile of ids with one transfer, and use
@@ -161,6 +210,10 @@ lab.check(embed_tiles, torch_embed, torch.randn(500, 128, device=lab.device).hal
 narrow_ids = torch.randint(0, 1_000_000, (2**20,)).to(lab.device)
 lab.profile({"by row": embed, "by tile of rows": embed_tiles}, narrow_table, narrow_ids)
 
+# %% tags=["figures"]
+by_row, by_tile = _.simulated.duration_us
+quoted("the tile of ids has a much shorter simulated time", by_tile < by_row / 1.5)
+
 # %% [markdown]
 # With rows of 256 bytes, the tile of ids has a much shorter simulated time. Both kernels move the same bytes,
 # but in the row kernel each short transfer must wait until the scalar unit has read its id from global memory.
@@ -169,7 +222,7 @@ lab.profile({"by row": embed, "by tile of rows": embed_tiles}, narrow_table, nar
 # from a tile of data.** The compiled code reads every lane, and applies the mask afterwards. So every address must
 # be valid. Here `other=0` makes the unused lanes read row 0, and the masked store leaves them out.
 #
-# ### An id is an address
+# ## An id is an address
 #
 # Sequences of different lengths are often padded with the id −1. **Predict:** `table[ids]` in torch accepts that
 # id. What does our row kernel do with it?
@@ -184,18 +237,61 @@ lab.check(
 # torch counts a negative index from the end, and returns the last row. Our kernel only computes
 # `row * cols + col`, so it reads the 16 elements *before* the table. The mask does not help, because it tests
 # the column and not the row. A gather is in bounds only if its data is valid, so test it with the special ids
-# that your callers use. Exercise 1 fixes this kernel.
+# that your callers use.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): padding ids
 #
+# Write an embedding lookup in which a negative id gives a row of zeros. `table` is a float16 matrix with at most
+# 4,096 columns, and `ids` is an int64 vector. The kernel must never read outside the table.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def embed_padded_kernel(table_ptr, ids_ptr, out_ptr, tokens, cols, BLOCK: tl.constexpr):
+    col = tl.arange(0, BLOCK)
+    for token in range(tl.program_id(0), tokens, tl.num_programs(0)):
+        row = tl.load(ids_ptr + token)
+        # BEGIN SOLUTION
+        values = tl.load(table_ptr + tl.maximum(row, 0) * cols + col, mask=col < cols)
+        tl.store(out_ptr + token * cols + col, tl.where(row >= 0, values, 0.0), mask=col < cols)
+        # END SOLUTION
+
+
+def embed_padded(table, ids):
+    tokens, cols = len(ids), table.shape[1]
+    out = table.new_empty(tokens, cols)
+    embed_padded_kernel[(lab.vector_cores,)](table, ids, out, tokens, cols, triton.next_power_of_2(cols))
+    return out
+
+
+lab.exercise("15-padding", embed_padded)
+
+# %% [markdown] tags=["hint"]
+# Start from `embed_kernel`. For a negative id, read a row that exists, and then do not use its values.
+
+# %% [markdown] tags=["hint"]
+# `tl.maximum(row, 0)` is always a valid row. `tl.where` also accepts a single truth value as its condition.
+
+# %% [markdown] tags=["solution"]
+# First make the address valid, and then choose the value. The masks stay plain ranges, so each row is still one
+# transfer. The store must also run for a padding id, because the output starts with unknown contents.
+
+# %% [markdown]
 # ## Rotary position embedding
 #
 # Attention by itself does not use the order of the tokens. **Rotary position embedding**, or **RoPE** (Su and
 # others, 2021), puts the order into the queries and keys. It groups the `dim` numbers of each head into pairs,
 # and rotates each pair `(a, b)` like a point in a plane:
 #
-#     new_a = a * cos(angle) - b * sin(angle)
-#     new_b = a * sin(angle) + b * cos(angle)
+# $$
+# \begin{aligned}
+# a' &= a \cdot c - b \cdot s, &\qquad c &= \cos \theta \\
+# b' &= a \cdot s + b \cdot c, &\qquad s &= \sin \theta
+# \end{aligned}
+# $$
 #
-# The angle is the token's position times a frequency, and each pair has its own frequency.
+# The angle $\theta$ is the token's position times a frequency, and each pair has its own frequency.
 
 # %%
 lab.draw("rope_rotation")
@@ -244,7 +340,7 @@ def torch_rope_interleaved(x, cos, sin, positions):
 
 
 # %% [markdown]
-# ### One kernel for both layouts
+# ## One kernel for both layouts
 #
 # `cos[positions]` is an embedding lookup, so we do it by row. Each iteration takes one token. It loads the
 # position as a single number, then one row of each table, and uses them for all of the token's heads. The two
@@ -306,8 +402,48 @@ lab.compile_for_npu(rope_interleaved, x, cos, sin, positions).source
 # pattern. Each load transfers whole rows of the tile, and the vector unit picks the even or the odd elements in
 # the UB. Before the store, it joins the two results again. That is why only the second store is marked as a
 # transfer.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 3 (quick): undo the rotation
 #
-# ### A version from a GPU
+# When a text grows too long, a server may drop its oldest tokens and give the others new positions. For that it
+# first rotates their keys back. Each row of `x` is one head in the half-split layout, already rotated. Set
+# `old_a` and `old_b` to the pair before the rotation.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def undo_kernel(x_ptr, cos_ptr, sin_ptr, positions_ptr, out_ptr, tokens, HALF: tl.constexpr):
+    pair = tl.arange(0, HALF)
+    for token in range(tl.program_id(0), tokens, tl.num_programs(0)):
+        angles = tl.load(positions_ptr + token) * HALF + pair
+        c, s = tl.load(cos_ptr + angles), tl.load(sin_ptr + angles)
+        at = token * 2 * HALF + pair
+        a, b = tl.load(x_ptr + at), tl.load(x_ptr + at + HALF)
+        # BEGIN SOLUTION
+        old_a = a * c + b * s
+        old_b = b * c - a * s
+        # END SOLUTION
+        tl.store(out_ptr + at, old_a)
+        tl.store(out_ptr + at + HALF, old_b)
+
+
+def undo_rope(x, cos, sin, positions):
+    out = torch.empty_like(x)
+    undo_kernel[(lab.vector_cores,)](x, cos, sin, positions, out, len(x), HALF=cos.shape[1])
+    return out
+
+
+lab.exercise("15-undo", undo_rope)
+
+# %% [markdown] tags=["hint"]
+# Rotate by $-\theta$. Which of `c` and `s` changes its sign?
+
+# %% [markdown] tags=["solution"]
+# Only the sine changes its sign, so the same two tables serve both directions.
+
+# %% [markdown]
+# ## Addresses that are not evenly spaced
 #
 # GPU kernels often handle the interleaved layout in another way. Each lane computes one output element, and
 # loads the other element of its pair from a computed address. `col ^ 1` changes the lowest bit, so it turns
@@ -354,17 +490,78 @@ lab.profile(
     *(queries, cos, sin, torch.arange(4096).repeat(8).to(lab.device)),
 )
 
+# %% tags=["figures"]
+half, interleaved, swap, steps = _.simulated.itertuples()
+quoted("by far the slowest", swap.duration_us > 3 * steps.duration_us)
+quoted("The half-split kernel is at the roofline bound", half.roofline_us > 0.85 * half.duration_us)
+quoted("The interleaved kernel takes longer", interleaved.duration_us > half.duration_us)
+
 # %% [markdown]
 # The `col ^ 1` kernel is by far the slowest in simulated time. Its addresses have a pattern, but they are not
 # evenly spaced, and a transfer needs even spacing. So the three loads on lines 8 and 9 are scalar loops, as the
 # check's note warned.
 #
 # The half-split kernel is at the roofline bound. torch's steps move many times more bytes, because each one writes
-# a float32 tensor for the next to read. The interleaved kernel takes about a third longer than the half-split one.
-# That is within the timing model's error, but the extra loads and vector work are real. They also need more of the
-# UB: at `dim` 128, this kernel is near its limit with 32 heads.
+# a float32 tensor for the next to read. The interleaved kernel takes longer than the half-split one, because the
+# vector unit must separate the pairs and join them again.
 #
-# ### Change the layout once
+# ## Load the neighbours
+#
+# The other element of a pair is always a neighbour: on the right for an `a`, and on the left for a `b`. Both
+# `at + 1` and `at - 1` are plain ranges. So we load the token three times, and choose with `tl.where`. The two
+# extra loads find their data in the L2 cache. The tables get a column for each element, with the sign in the sine:
+#
+# $$
+# \mathrm{rotated} = \mathrm{own} \cdot c + \mathrm{other} \cdot s, \qquad
+# s = (-\sin \theta_0, \sin \theta_0, -\sin \theta_1, \sin \theta_1, \dots)
+# $$
+
+
+# %% tags=["kernel"]
+@triton.jit
+def rope_neighbours_kernel(
+    x_ptr, cos_ptr, sin_ptr, positions_ptr, out_ptr, tokens, size, HEADS: tl.constexpr, DIM: tl.constexpr
+):
+    lane, col = tl.arange(0, HEADS * DIM), tl.arange(0, DIM)[None, :]
+    zeros = tl.zeros((DIM // 2,), tl.float32)
+    is_a = tl.interleave(zeros + 1, zeros)[None, :] > 0
+    for token in range(tl.program_id(0), tokens, tl.num_programs(0)):
+        angles = tl.load(positions_ptr + token) * DIM + col
+        c, s = tl.load(cos_ptr + angles), tl.load(sin_ptr + angles)
+        at = token * size + lane
+        own = tl.load(x_ptr + at, mask=lane < size).reshape(HEADS, DIM)
+        right = tl.load(x_ptr + at + 1, mask=lane < size - 1).reshape(HEADS, DIM)
+        left = tl.load(x_ptr + at - 1, mask=(lane < size) & (at >= 1)).reshape(HEADS, DIM)
+        rotated = own * c + tl.where(is_a, right, left) * s
+        tl.store(out_ptr + at, rotated.reshape(HEADS * DIM), mask=lane < size)
+
+
+def rope_neighbours(x, wide_cos, wide_sin, positions):
+    """All tensors must be contiguous."""
+    tokens, heads, dim = x.shape
+    out, sizes = torch.empty_like(x), (tokens, heads * dim, triton.next_power_of_2(heads), dim)
+    rope_neighbours_kernel[(lab.vector_cores,)](x, wide_cos, wide_sin, positions, out, *sizes)
+    return out
+
+
+# %%
+wide = cos.repeat_interleave(2, dim=1), torch.stack([-sin, sin], dim=-1).flatten(1)
+lab.check(
+    lambda x: rope_neighbours(x, *wide, positions),
+    lambda x: torch_rope_interleaved(x, cos, sin, positions),
+    x,
+    strict=True,
+)
+lab.simulate(rope_neighbours, queries, *wide, torch.arange(4096).repeat(8).to(lab.device))
+
+# %% tags=["figures"]
+quoted("back near the roofline bound", _.roofline_us > 0.85 * _.duration_us)
+
+# %% [markdown]
+# The simulated time is back near the roofline bound. On this chip, a shifted load from global memory is cheaper
+# than moving elements inside the UB.
+#
+# ## Change the layout once
 #
 # Often we can avoid the interleaved layout. Put the even columns first and the odd columns after them, and
 # every interleaved pair becomes a half-split pair.
@@ -389,45 +586,7 @@ lab.check(
 # All tensors are contiguous. No answer may have a scalar loop.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): padding ids
-#
-# Write an embedding lookup in which a negative id gives a row of zeros. `table` is a float16 matrix with at most
-# 4,096 columns, and `ids` is an int64 vector. The kernel must never read outside the table.
-
-
-# %% tags=["exercise"]
-@triton.jit
-def embed_padded_kernel(table_ptr, ids_ptr, out_ptr, tokens, cols, BLOCK: tl.constexpr):
-    col = tl.arange(0, BLOCK)
-    for token in range(tl.program_id(0), tokens, tl.num_programs(0)):
-        # BEGIN SOLUTION
-        row = tl.load(ids_ptr + token)
-        values = tl.load(table_ptr + tl.maximum(row, 0) * cols + col, mask=col < cols)
-        tl.store(out_ptr + token * cols + col, tl.where(row >= 0, values, 0.0), mask=col < cols)
-        # END SOLUTION
-
-
-def embed_padded(table, ids):
-    tokens, cols = len(ids), table.shape[1]
-    out = table.new_empty(tokens, cols)
-    embed_padded_kernel[(lab.vector_cores,)](table, ids, out, tokens, cols, triton.next_power_of_2(cols))
-    return out
-
-
-lab.exercise("15-padding", embed_padded)
-
-# %% [markdown] tags=["hint"]
-# Start from `embed_kernel`. For a negative id, read a row that exists, and then do not use its values.
-
-# %% [markdown] tags=["hint"]
-# `tl.maximum(row, 0)` is always a valid row. `tl.where` also accepts a single truth value as its condition.
-
-# %% [markdown] tags=["solution"]
-# First make the address valid, and then choose the value. The masks stay plain ranges, so each row is still one
-# transfer. The store must also run for a padding id, because the output starts with unknown contents.
-
-# %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): rotate a part of each head
+# ### Exercise 4 (medium): rotate a part of each head
 #
 # Some models, such as GPT-NeoX, rotate only the first `ROTARY` numbers of each head, and leave the others
 # unchanged. Write this **partial RoPE** in the half-split layout: element `i` is paired with element
@@ -488,7 +647,7 @@ lab.exercise("15-partial-rope", partial_rope)
 # nothing. A kernel that works in place could skip the rest, and move even fewer bytes.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): a bag of embeddings
+# ### Exercise 5 (hard): a bag of embeddings
 #
 # A recommendation model describes a user by a list of item ids, called a **bag**, and adds up their embeddings.
 # `table` is a float16 matrix with 128 columns. `ids` is an int32 matrix with one bag in each row, and 1 to 64
@@ -537,7 +696,7 @@ lab.exercise("15-bag", bag_sum)
 # The older compiler compares a tile of integers on the scalar unit. Compare in float32, as in lesson 07.
 
 # %% [markdown] tags=["solution"]
-# It is exercise 1 with a tile of ids. Padding and unused lanes both read row 0, and `tl.where` replaces those
+# It is exercise 2 with a tile of ids. Padding and unused lanes both read row 0, and `tl.where` replaces those
 # values by zeros. The rows are summed in the UB, so the kernel writes one row for each bag. `table[ids].sum(1)`
 # in torch would write all 64 rows to global memory and read them again.
 

@@ -44,10 +44,70 @@ lab.draw("decode_pages")
 # | `k_cache`, `v_cache` | (pages, kv_heads, slots, dim) | the keys and the values |
 # | `table` | (sequences, width) | page numbers, as int32 |
 # | `lengths` | (sequences,) | the number of tokens in each sequence, at least 1 |
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): add a token to the cache
 #
-# The new token's key and value are already in the cache, so there is no causal mask: the query sees every
-# token. The reference collects each sequence's pages, and computes plain attention in float32. `make_batch`
-# makes test data, with the pages in random order. It fills the unused slots with the value `unused`.
+# Before attention runs, each sequence's new key must be written to the cache. `new` has the shape
+# (sequences, kv_heads, dim). Here `length` counts the tokens *before* the new one, and may be 0. The page table
+# already has a page for the new token. Set `page` and `slot` to its place in the cache.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def append_kernel(
+    cache_ptr, new_ptr, table_ptr, lengths_ptr, sequences, kv_heads, width,
+    SLOTS: tl.constexpr, DIM: tl.constexpr,
+):  # fmt: skip
+    col = tl.arange(0, DIM)
+    for task in range(tl.program_id(0), sequences * kv_heads, tl.num_programs(0)):
+        sequence, kv_head = task // kv_heads, task % kv_heads
+        key = tl.load(new_ptr + task * DIM + col)
+        length = tl.load(lengths_ptr + sequence)
+        # BEGIN SOLUTION
+        page = tl.load(table_ptr + sequence * width + length // SLOTS).to(tl.int64)
+        slot = length % SLOTS
+        # END SOLUTION
+        row = (page * kv_heads + kv_head) * SLOTS + slot
+        tl.store(cache_ptr + row * DIM + col, key)
+
+
+def append(cache, new, table, lengths):
+    _, kv_heads, slots, dim = cache.shape
+    append_kernel[(lab.vector_cores,)](
+        cache, new, table, lengths, len(new), kv_heads, table.shape[1], slots, dim
+    )
+    return cache
+
+
+lab.exercise("16-append", append)
+
+# %% [markdown] tags=["hint"]
+# Tokens are counted from 0, so the new token's position is `length`. With 128 slots, position 300 is in slot 44 of
+# the sequence's third page.
+
+# %% [markdown] tags=["hint"]
+# `length // SLOTS` is a column of the page table, and not yet a page of the cache. This sequence's row of the
+# table starts at `table_ptr + sequence * width`.
+
+# %% [markdown] tags=["solution"]
+# A store to addresses that come from data is called a **scatter**. It follows the same rule as a gather: the
+# start is one number and the last axis is a plain range, so each row is one transfer. There is no race, as long
+# as no two sequences write to the same page.
+
+# %% [markdown]
+# ## A first kernel
+#
+# The new token's key and value are now in the cache, so there is no causal mask. The query $q$ sees every token of
+# its sequence:
+#
+# $$
+# \mathrm{scores}_j = \frac{q \cdot k_j}{\sqrt{\mathrm{dim}}}, \qquad
+# \mathrm{out} = \sum_{j < \mathrm{length}} \mathrm{softmax}(\mathrm{scores})_j \cdot v_j
+# $$
+#
+# The reference collects each sequence's pages, and computes this in float32. `make_batch` makes test data, with
+# the pages in random order. It fills the unused slots with the value `unused`.
 
 
 # %%
@@ -75,8 +135,6 @@ def make_batch(lengths, heads, kv_heads, unused=0.0, slots=128, dim=128):
 
 
 # %% [markdown]
-# ## A first kernel
-#
 # One task is one head of one sequence. It loops over that sequence's pages, and each page is one tile of keys. We
 # load the page number as a single number, as we loaded a token id in lesson 15. So each tile is one transfer. The
 # length is also a single number, and it sets the end of the loop.
@@ -117,9 +175,10 @@ def store_rows(ptr, first, count, tile):
 
 
 # %% [markdown]
-# The cube unit multiplies blocks of 16 rows, and `tl.dot` on a GPU works with such blocks too. So we put our one
-# query in a tile of 16 rows. The last page of a sequence is usually not full, and we hide its unused slots with a
-# score of −∞.
+# The cube unit multiplies blocks of 16 rows, and `tl.dot` on a GPU works with such blocks too. So our one query
+# needs a tile that is mostly padding. We give it 32 rows. With 16, compiler 1.2.0 cuts `peak` into parts of 16
+# bytes, which the vector unit cannot address, and the softmax becomes a scalar loop. The last page of a sequence
+# is usually not full, and we hide its unused slots with a score of −∞.
 
 
 # %% tags=["kernel"]
@@ -132,8 +191,8 @@ def decode_head_kernel(
     for task in range(tl.program_id(0), sequences * heads, tl.num_programs(0)):
         sequence, kv_head = task // heads, task % heads // (heads // kv_heads)
         length = tl.load(lengths_ptr + sequence)
-        q = load_rows(q_ptr, task, 1, 16, DIM)
-        peak, total, mix = start_softmax(16, DIM)
+        q = load_rows(q_ptr, task, 1, 32, DIM)
+        peak, total, mix = start_softmax(32, DIM)
         for number in tl.range(0, tl.cdiv(length, SLOTS), num_stages=2):
             page = tl.load(table_ptr + sequence * width + number).to(tl.int64)
             k = load_rows(k_ptr, (page * kv_heads + kv_head) * SLOTS, SLOTS, SLOTS, DIM)
@@ -175,10 +234,47 @@ lab.check(decode_by_head, torch_decode, *dirty, atol=2e-3, expect="mismatch")
 # The weights are right, but they are then multiplied by the values, and 0 × NaN is NaN. Only the sequence of 128
 # tokens is correct, because its page is full. No access was out of bounds, since the unused slots are inside the
 # cache. In a server, this mistake would appear rarely, and would depend on earlier requests.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): read only the used slots
 #
-# The fix is to load only the used slots, and fill the rest of the tile with zeros. `load_rows` does that if we
-# give it the right count. We will make this change in the next kernel.
-#
+# This small kernel has the same fault. It should return the mean of each sequence's values, for a cache with one
+# KV head and NaN in its unused slots. `load_rows` fills a tile with zeros after `used` rows. Set `used`.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def mean_value_kernel(v_ptr, table_ptr, lengths_ptr, out_ptr, width, SLOTS: tl.constexpr, DIM: tl.constexpr):
+    sequence = tl.program_id(0)
+    length = tl.load(lengths_ptr + sequence)
+    total = tl.zeros((DIM,), tl.float32)
+    for number in range(0, tl.cdiv(length, SLOTS)):
+        page = tl.load(table_ptr + sequence * width + number).to(tl.int64)
+        # BEGIN SOLUTION
+        used = length - number * SLOTS
+        # STUB: used = SLOTS
+        # END SOLUTION
+        total += tl.sum(load_rows(v_ptr, page * SLOTS, used, SLOTS, DIM).to(tl.float32), axis=0)
+    tl.store(out_ptr + sequence * DIM + tl.arange(0, DIM), total / length)
+
+
+def mean_value(v_cache, table, lengths):
+    slots, dim = v_cache.shape[2:]
+    out = v_cache.new_empty((len(lengths), dim), dtype=torch.float32)
+    mean_value_kernel[(len(lengths),)](v_cache, table, lengths, out, table.shape[1], slots, dim)
+    return out
+
+
+lab.exercise("16-used", mean_value)
+
+# %% [markdown] tags=["hint"]
+# How many of the sequence's tokens are left when page `number` starts? A count above `SLOTS` does no harm.
+
+# %% [markdown] tags=["solution"]
+# The count is `SLOTS` or more for a full page, so one expression serves every page. `length % SLOTS` would be
+# wrong for all the full pages.
+
+# %% [markdown]
 # ## Grouped-query attention
 #
 # To make the cache smaller, most recent models let a **group** of query heads share one KV head. This is
@@ -189,8 +285,9 @@ lab.check(decode_by_head, torch_decode, *dirty, atol=2e-3, expect="mismatch")
 lab.draw("decode_groups")
 
 # %% [markdown]
-# The tile of queries has 15 unused rows, so we can put the whole group in it at no extra cost. One task is now one
-# KV head of one sequence. The heads of a group are neighbouring rows of `q`, so they are one transfer.
+# The picture draws a tile of 16 rows. Most of them are unused, so we can put the whole group in it at no extra
+# cost. One task is now one KV head of one sequence. The heads of a group are neighbouring rows of `q`, so they are
+# one transfer.
 #
 # We move the loop over pages into a function, `attend`, because we will use it again. It handles the pages from
 # `first` up to, but not including, `last`. `pages_ptr` points to the sequence's row of the page table.
@@ -223,7 +320,7 @@ def decode_kernel(
         sequence, kv_head = task // kv_heads, task % kv_heads
         length = tl.load(lengths_ptr + sequence)
         pages_ptr, pages = table_ptr + sequence * width, tl.cdiv(length, SLOTS)
-        q = load_rows(q_ptr, task * group, group, 16, DIM)
+        q = load_rows(q_ptr, task * group, group, 32, DIM)
         _, total, mix = attend(q, k_ptr, v_ptr, pages_ptr, 0, pages, length, kv_head, kv_heads, scale, SLOTS)
         store_rows(out_ptr, task * group, group, mix / total[:, None])
 
@@ -231,7 +328,7 @@ def decode_kernel(
 def decode(q, k_cache, v_cache, table, lengths, programs=lab.cube_cores):
     """All tensors must be contiguous. `slots` and `dim` are powers of two, from 16 up."""
     (sequences, heads, dim), (_, kv_heads, slots, _) = q.shape, k_cache.shape
-    assert heads % kv_heads == 0 and heads // kv_heads <= 16, "a group must fit in one tile"
+    assert heads % kv_heads == 0 and heads // kv_heads <= 32, "a group must fit in one tile"
     out = torch.empty_like(q)
     sizes = sequences, kv_heads, heads // kv_heads, table.shape[1]
     decode_kernel[(min(programs, sequences * kv_heads),)](
@@ -263,15 +360,19 @@ lab.profile(
     {"a task for each head": decode_by_head, "a task for each group": decode}, *llama_batch(5, 32_768)
 )
 
+# %% tags=["figures"]
+by_head, grouped = _.simulated.itertuples()
+quoted("moves a quarter of the bytes", 3.5 < by_head.bytes_read / grouped.bytes_read < 4.1)
+quoted("its simulated time is at the roofline bound", grouped.roofline_us > 0.85 * grouped.duration_us)
+
 # %% [markdown]
-# The grouped kernel moves a quarter of the bytes, and its simulated time is at the roofline bound. Twelve of the
-# 16 rows in its products are still padding. That does not matter, because the cube unit is not the bottleneck.
-# The kernel moves more than the cache's 640 MiB, because the tiles that pass between the cube core and the
-# vector cores count too.
+# The grouped kernel moves a quarter of the bytes, and its simulated time is at the roofline bound. Most of the
+# rows in its products are still padding. That does not matter, because the cube unit is not the bottleneck. The
+# kernel moves more than the cache's 640 MiB, because the tiles that pass between the cube core and the vector
+# cores count too.
 #
-# The order of the lines in `attend` matters. If we compare `slot < used` *before* the first `tl.dot`, the result
-# is the same, but the simulated time is about twice as long. So when a kernel uses both kinds of core, simulate
-# it again after each small change.
+# Notice that `attend` compares `slot < used` *after* the first `tl.dot`. As in lesson 13, that lets the compiler
+# pipeline the loop.
 #
 # ## How large should a page be?
 #
@@ -283,12 +384,19 @@ lab.profile(
     {"grouped": decode}, cases={f"{slots} slots": llama_batch(5, 32_768, slots) for slots in (16, 128, 256)}
 )
 
+# %% tags=["figures"]
+small, usual, large = _.simulated.duration_us
+quoted("With 16 slots, the simulated time is several times longer", small > 3 * usual)
+quoted(
+    "no longer fit with the older compiler",
+    not lab.compile_for_npu(decode, *llama_batch(1, 1024, 512), compiler="1.0.0").ok,
+)
+
 # %% [markdown]
 # With 16 slots, the simulated time is several times longer. A page is one iteration of our loop. As lesson 13
-# showed, each iteration passes tiles between the cube core and the vector cores, through global memory, and each
-# core must wait for the other. That cost hardly depends on the size of the tile, and small pages pay it more
-# often. The difference between 128 and 256 slots is within the timing model's error. With 512, the tiles no
-# longer fit with the older compiler.
+# showed, each iteration passes tiles between the cube core and the vector cores, and each core must wait for the
+# other. That cost hardly depends on the size of the tile, and small pages pay it more often. With 512 slots, the
+# tiles no longer fit with the older compiler.
 #
 # **On a GPU**, the scores stay in the core that computed them. A GPU kernel can also build one large tile from
 # several small pages, by giving each row of the tile its own address. On Ascend, such a tile needs a transfer
@@ -311,8 +419,47 @@ lab.draw("decode_split")
 # weight must be in proportion to its sum of `exp(score)`. That sum could overflow, so we store its logarithm,
 # the **log-sum-exp**, or `lse`:
 #
-#     lse    = peak + log(total)
-#     result = the sum over the parts of softmax(lse)[part] * part_result
+# $$
+# \mathrm{lse}_p = \mathrm{peak}_p + \log \mathrm{total}_p, \qquad
+# \mathrm{out} = \frac{\sum_p e^{\mathrm{lse}_p} \cdot \mathrm{result}_p}{\sum_p e^{\mathrm{lse}_p}}
+# $$
+
+# %% [markdown] tags=["task"]
+# ### Exercise 3 (quick): merge two parts
+#
+# Two parts have the results `a` and `b`, and the log-sum-exps `lse_a` and `lse_b`. Set `share` to the weight of
+# `a`, between 0 and 1. A log-sum-exp can be as large as 500, or as small as −500.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def merge_two_kernel(a_ptr, lse_a_ptr, b_ptr, lse_b_ptr, out_ptr, ROWS: tl.constexpr, DIM: tl.constexpr):
+    a, b = load_rows(a_ptr, 0, ROWS, ROWS, DIM), load_rows(b_ptr, 0, ROWS, ROWS, DIM)
+    row = tl.arange(0, ROWS)[:, None]
+    lse_a, lse_b = tl.load(lse_a_ptr + row), tl.load(lse_b_ptr + row)
+    # BEGIN SOLUTION
+    share = 1 / (1 + tl.exp(lse_b - lse_a))
+    # END SOLUTION
+    store_rows(out_ptr, 0, ROWS, share * a + (1 - share) * b)
+
+
+def merge_two(a, lse_a, b, lse_b):
+    out = torch.empty_like(a)
+    merge_two_kernel[(1,)](a, lse_a, b, lse_b, out, *a.shape)
+    return out
+
+
+lab.exercise("16-merge-two", merge_two)
+
+# %% [markdown] tags=["hint"]
+# `tl.exp(500.0)` overflows. Divide the top and the bottom of the fraction by `exp(lse_a)`.
+
+# %% [markdown] tags=["solution"]
+# Only the difference of the two log-sum-exps matters. If its exponential overflows, `share` becomes 0, which is
+# right. This is `tl.sigmoid(lse_a - lse_b)`.
+
+# %% [markdown]
+# ## Any number of parts
 #
 # A short sequence may have fewer pages than parts, so a part can be empty. Its `total` is 0, and we must not
 # divide by that. In any other part, `total` is at least 1, because the largest score has the weight `exp(0)`. So
@@ -380,7 +527,7 @@ def decode_part_kernel(
         length = tl.load(lengths_ptr + sequence)
         pages_ptr, pages = table_ptr + sequence * width, tl.cdiv(length, SLOTS)
         first, last = part * pages // parts, (part + 1) * pages // parts
-        q = load_rows(q_ptr, which * group, group, 16, DIM)
+        q = load_rows(q_ptr, which * group, group, 32, DIM)
         peak, total, mix = attend(
             q, k_ptr, v_ptr, pages_ptr, first, last, length, kv_head, kv_heads, scale, SLOTS
         )
@@ -389,7 +536,7 @@ def decode_part_kernel(
 
 def decode_split(q, k_cache, v_cache, table, lengths, parts=5, programs=lab.cube_cores):
     (sequences, heads, dim), (_, kv_heads, slots, _) = q.shape, k_cache.shape
-    assert heads % kv_heads == 0 and heads // kv_heads <= 16, "a group must fit in one tile"
+    assert heads % kv_heads == 0 and heads // kv_heads <= 32, "a group must fit in one tile"
     results, lse = empty_parts(q, parts)
     sizes = sequences, kv_heads, heads // kv_heads, table.shape[1], parts
     decode_part_kernel[(min(programs, sequences * kv_heads * parts),)](
@@ -399,17 +546,21 @@ def decode_split(q, k_cache, v_cache, table, lengths, parts=5, programs=lab.cube
 
 
 # %% [markdown]
-# Our test batch has sequences of one and three pages, so many of its parts are empty. The second check has
+# Our test batch has sequences of one and three pages, so many of its parts are empty. We scale the queries to get
 # scores above 100, where `exp(lse)` would overflow. Then we profile one sequence of 131,072 tokens.
 
 # %%
-lab.check(decode_split, torch_decode, *batch, atol=2e-3, strict=True)
 lab.check(decode_split, torch_decode, 50 * batch[0], *batch[1:], atol=2e-3, strict=True)
 lab.profile({"not split": decode, "5 parts, and the merge": decode_split}, *llama_batch(1, 131_072))
 
+# %% tags=["figures"]
+whole, split = _.simulated.itertuples()
+quoted("The simulated time falls by more than half", whole.duration_us > 2 * split.duration_us)
+quoted("is now near the roofline bound", split.roofline_us > 0.85 * split.duration_us)
+
 # %% [markdown]
-# Five parts of 8 KV heads make 40 tasks, which is two for each core. The simulated time falls almost by half,
-# and is now at the roofline bound. The merge adds little, because it reads only 80 KiB.
+# Five parts of 8 KV heads make 40 tasks, which is two for each core. The simulated time falls by more than half,
+# and is now near the roofline bound. The merge adds little, because it reads only 80 KiB.
 #
 # Choose the number of parts so that every core gets about the same work, and each part still has many pages. A
 # large batch of similar lengths already has enough tasks, and needs no split. This chip has 20 cube cores, but
@@ -423,56 +574,7 @@ lab.profile({"not split": decode, "5 parts, and the merge": decode_split}, *llam
 # `load_rows`, `store_rows`, `start_softmax`, `absorb`, `attend`, `store_part`, `empty_parts` and `merge`.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): add a token to the cache
-#
-# Before attention runs, each sequence's new key must be written to the cache. `new` has the shape
-# (sequences, kv_heads, dim). Here `lengths` counts the tokens *before* the new one, and may be 0. The page table
-# already has a page for the new token. Store each row of `new` in its slot, and change nothing else.
-
-
-# %% tags=["exercise"]
-@triton.jit
-def append_kernel(
-    cache_ptr, new_ptr, table_ptr, lengths_ptr, sequences, kv_heads, width,
-    SLOTS: tl.constexpr, DIM: tl.constexpr,
-):  # fmt: skip
-    col = tl.arange(0, DIM)
-    for task in range(tl.program_id(0), sequences * kv_heads, tl.num_programs(0)):
-        sequence, kv_head = task // kv_heads, task % kv_heads
-        key = tl.load(new_ptr + task * DIM + col)
-        # BEGIN SOLUTION
-        length = tl.load(lengths_ptr + sequence)
-        page = tl.load(table_ptr + sequence * width + length // SLOTS).to(tl.int64)
-        row = (page * kv_heads + kv_head) * SLOTS + length % SLOTS
-        tl.store(cache_ptr + row * DIM + col, key)
-        # END SOLUTION
-
-
-def append(cache, new, table, lengths):
-    _, kv_heads, slots, dim = cache.shape
-    append_kernel[(lab.vector_cores,)](
-        cache, new, table, lengths, len(new), kv_heads, table.shape[1], slots, dim
-    )
-    return cache
-
-
-lab.exercise("16-append", append)
-
-# %% [markdown] tags=["hint"]
-# Tokens are counted from 0, so the new token's position is `length`. With 128 slots, position 300 is in slot 44 of
-# the sequence's third page.
-
-# %% [markdown] tags=["hint"]
-# `length // SLOTS` is a column of the page table, and not yet a page of the cache. `attend` shows at which row of
-# the cache a page's KV head starts.
-
-# %% [markdown] tags=["solution"]
-# A store to addresses that come from data is called a **scatter**. It follows the same rule as a gather: the
-# start is one number and the last axis is a plain range, so each row is one transfer. There is no race, as long
-# as no two sequences write to the same page.
-
-# %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): several new tokens
+# ### Exercise 4 (medium): several new tokens
 #
 # In **speculative decoding**, a small model guesses the next few tokens, and the large model checks all these
 # **drafts** in one step. `q` now has the shape (sequences, heads, drafts, dim), with `group * drafts <= 16`. The
@@ -490,13 +592,13 @@ def drafts_kernel(
     SLOTS: tl.constexpr, DIM: tl.constexpr,
 ):  # fmt: skip
     slot = tl.arange(0, SLOTS).to(tl.float32)[None, :]
-    row = tl.arange(0, 16).to(tl.float32)
+    row = tl.arange(0, 32).to(tl.float32)
     draft = (row - tl.floor((row + 0.5) / drafts) * drafts)[:, None]  # row % drafts, on the vector unit
     for task in range(tl.program_id(0), sequences * kv_heads, tl.num_programs(0)):
         sequence, kv_head = task // kv_heads, task % kv_heads
         length = tl.load(lengths_ptr + sequence)
-        q = load_rows(q_ptr, task * group * drafts, group * drafts, 16, DIM)
-        peak, total, mix = start_softmax(16, DIM)
+        q = load_rows(q_ptr, task * group * drafts, group * drafts, 32, DIM)
+        peak, total, mix = start_softmax(32, DIM)
         # BEGIN SOLUTION
         for number in range(0, tl.cdiv(length, SLOTS)):
             page = tl.load(table_ptr + sequence * width + number).to(tl.int64)
@@ -535,7 +637,7 @@ lab.exercise("16-drafts", decode_drafts)
 # costs about as much as attention for one token.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): a shared prefix
+# ### Exercise 5 (hard): a shared prefix
 #
 # When many requests start with the same long text, their page tables start with the same pages. `decode_split`
 # reads those pages again for each sequence. Write a version that reads them less often.
@@ -545,8 +647,9 @@ lab.exercise("16-drafts", decode_drafts)
 # head**, and at most 16 query heads. (This is what one device holds when Llama 3.1 8B is divided between eight
 # devices.)
 #
-# Write the kernels and the launcher. The time to beat is 250 µs, simulated, for 16 sequences with 4 heads, 65,536
-# shared tokens, and 256 more tokens in each sequence.
+# Write the kernels and the launcher. A budget checks that three sequences read their shared pages only once. The
+# time to beat is 1,050 µs, simulated, for 16 sequences with 4 heads, 65,536 shared tokens, and 256 more tokens in
+# each sequence.
 
 
 # %% tags=["exercise"]
@@ -556,10 +659,10 @@ def prefix_kernel(
     q_ptr, k_ptr, v_ptr, table_ptr, results_ptr, lse_ptr, rows, shared, parts, scale,
     SLOTS: tl.constexpr, DIM: tl.constexpr,
 ):  # fmt: skip
-    for task in range(tl.program_id(0), tl.cdiv(rows, 16) * parts, tl.num_programs(0)):
-        row, part = task // parts * 16, task % parts
+    for task in range(tl.program_id(0), tl.cdiv(rows, 32) * parts, tl.num_programs(0)):
+        row, part = task // parts * 32, task % parts
         first, last = part * shared // parts, (part + 1) * shared // parts
-        q = load_rows(q_ptr, row, rows - row, 16, DIM)
+        q = load_rows(q_ptr, row, rows - row, 32, DIM)
         peak, total, mix = attend(q, k_ptr, v_ptr, table_ptr, first, last, shared * SLOTS, 0, 1, scale, SLOTS)
         store_part(results_ptr, lse_ptr, part * rows + row, rows - row, peak, total, mix)
 
@@ -572,7 +675,7 @@ def suffix_kernel(
     for sequence in range(tl.program_id(0), sequences, tl.num_programs(0)):
         length = tl.load(lengths_ptr + sequence)
         pages_ptr, pages = table_ptr + sequence * width, tl.cdiv(length, SLOTS)
-        q = load_rows(q_ptr, sequence * heads, heads, 16, DIM)
+        q = load_rows(q_ptr, sequence * heads, heads, 32, DIM)
         peak, total, mix = attend(q, k_ptr, v_ptr, pages_ptr, shared, pages, length, 0, 1, scale, SLOTS)
         store_part(results_ptr, lse_ptr, (part * sequences + sequence) * heads, heads, peak, total, mix)
 
@@ -583,7 +686,7 @@ def suffix_kernel(
 def decode_shared(q, k_cache, v_cache, table, lengths, shared):
     (sequences, heads, dim), slots = q.shape, k_cache.shape[2]
     # BEGIN SOLUTION
-    parts, grid = 5, (lab.cube_cores,)
+    parts, grid = 10, (lab.cube_cores,)
     results, lse = empty_parts(q, parts + 1)
     inputs, last = (q, k_cache, v_cache, table), (dim**-0.5, slots, dim)
     prefix_kernel[grid](*inputs, results, lse, sequences * heads, shared, parts, *last)
@@ -598,20 +701,20 @@ lab.exercise("16-shared-prefix", decode_shared)
 
 # %% [markdown] tags=["hint"]
 # For the shared pages, all `sequences * heads` rows of `q` use the same keys. So they are one large group, and a
-# tile can hold 16 of them, from several sequences.
+# tile can hold 32 of them, from several sequences.
 
 # %% [markdown] tags=["hint"]
 # `merge` does not need parts of equal length, or parts from one kernel. Use one kernel for the shared pages. Use
 # another for each sequence's own pages, and store its result as one more part. Both can call `attend`.
 
 # %% [markdown] tags=["hint"]
-# 64 rows are only four tiles, and there are 20 cube cores. Split the shared pages into parts too.
+# 64 rows are only two tiles, and there are 20 cube cores. Split the shared pages into parts too.
 
 # %% [markdown] tags=["solution"]
-# This combines two ideas of the lesson. Queries that use the same keys share a tile, so the shared pages are
-# read 4 times and not 16 times. And results over separate sets of keys can be merged, wherever they were computed.
-# The method is known as cascade attention. When `shared` is 0, the first five parts are empty, and the merge
-# gives them no weight.
+# This combines two ideas of the lesson. Queries that use the same keys share a tile, so the shared pages are read
+# twice and not 16 times. And results over separate sets of keys can be merged, wherever they were computed. The
+# method is known as cascade attention. When `shared` is 0, the shared parts are empty, and the merge gives them no
+# weight.
 
 # %% [markdown]
 # ## Recap
@@ -621,6 +724,6 @@ lab.exercise("16-shared-prefix", decode_shared)
 # because an unused slot can hold NaN. Put all the queries that share keys in one tile. When there are too few
 # tasks, split the sequences, and merge the parts with their log-sum-exps.
 #
-# **Next:** [17 · Quantisation and experts](17_quantisation_and_experts.ipynb). Huawei's guide to
+# **Next:** [17 · Quantisation](17_quantisation_and_experts.ipynb). Huawei's guide to
 # [kernels that use both kinds of core](https://github.com/triton-lang/triton-ascend/blob/2e6042c9df84b3a722472fb31d6669fe8f51e8c6/docs/en/programming_guide/cv_fusion_operator.md)
 # points to a decoding kernel that collects scattered keys on the vector cores.

@@ -1,15 +1,14 @@
 # %% [markdown]
-# # 17 · Quantisation and experts
+# # 17 · Quantisation
 #
 # In [lesson 16](16_decoding.ipynb), a decoding step was limited by reading keys and values. Each step must
-# also read all the weights that it uses, and in a large model those are many gigabytes. Two methods reduce
-# these bytes. **Quantisation** stores each number in 8 bits instead of 16. A **mixture of experts** has many
-# small feed-forward layers, and uses only a few of them for each token.
+# also read all the weights that it uses, and in a large model those are many gigabytes. **Quantisation** stores
+# each number in 8 bits instead of 16, which halves these bytes.
 #
-# In this lesson you will write two kernels for each method: a quantiser and an int8 matmul, then a router and
-# a grouped matmul. You will also see that the choice of a rounding function can decide whether a kernel fits
-# the chip. You need the compiler's report from [lesson 06](06_unified_buffer.ipynb), the row kernels of
-# [lesson 11](11_softmax_and_norm.ipynb), and the matmul of [lesson 12](12_matmul.ipynb).
+# In this lesson you will write a quantiser and an int8 matmul. You will also see that the choice of a rounding
+# function can decide whether a kernel fits the chip. You need the compiler's report from
+# [lesson 06](06_unified_buffer.ipynb), the row kernels of [lesson 11](11_softmax_and_norm.ipynb), and the matmul
+# of [lesson 12](12_matmul.ipynb).
 
 # %% tags=["setup"]
 import npulab as lab
@@ -34,6 +33,52 @@ lab.draw("quantise_rows")
 # A restored value is wrong by at most half of its scale. So one scale for the whole matrix is a poor choice:
 # one token with large values turns the small values of the other tokens into zeros. We give each row its own
 # scale, which is called **per-token** quantisation.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 1 (quick): restore the values
+#
+# We start with the easy direction. `codes` is an int8 matrix, and `scales` has one float32 number for each of its
+# rows. Set `values` to the restored row, in float32.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def restore_kernel(codes_ptr, scales_ptr, out_ptr, rows, cols, BLOCK: tl.constexpr):
+    col = tl.arange(0, BLOCK)
+    for row in range(tl.program_id(0), rows, tl.num_programs(0)):
+        codes = tl.load(codes_ptr + row * cols + col, mask=col < cols)
+        # BEGIN SOLUTION
+        values = codes.to(tl.float32) * tl.load(scales_ptr + row)
+        # END SOLUTION
+        tl.store(out_ptr + row * cols + col, values, mask=col < cols)
+
+
+def restore(codes, scales):
+    rows, cols = codes.shape
+    out = scales.new_empty(rows, cols)
+    restore_kernel[(lab.vector_cores,)](codes, scales, out, rows, cols, triton.next_power_of_2(cols))
+    return out
+
+
+lab.exercise("17-restore", restore)
+
+# %% [markdown] tags=["hint"]
+# The row's scale is a single number, at `scales_ptr + row`.
+
+# %% [markdown] tags=["solution"]
+# Restoring is one multiplication. It is so cheap that a real kernel does it while it uses the codes, and never
+# stores the restored values.
+
+# %% [markdown]
+# ## A quantiser
+#
+# The other direction needs a reduction, and it must round:
+#
+# $$
+# \mathrm{peak} = \max_j |x_j|, \qquad
+# \mathrm{scale} = \frac{\mathrm{peak}}{127}, \qquad
+# \mathrm{codes}_j = \mathrm{round}\left(\frac{x_j}{\mathrm{scale}}\right)
+# $$
 #
 # The last step turns a float into an int8. The simple way is to add 0.5 and round down, and then cast.
 
@@ -132,7 +177,47 @@ lab.check(truncating, torch_quantise, sample, off_by_one=[0.02, None], expect="m
 # −2.9 becomes −2. The average error doubles. Also, every error is towards zero, so the errors of a long sum
 # no longer cancel. A check with `atol=1` would accept this kernel. That is why we limit the *share* of such
 # codes.
+
+# %% [markdown] tags=["task"]
+# ### Exercise 2 (quick): a fixed scale
 #
+# In **static** quantisation, the scale is chosen in advance from sample data, so the kernel needs no
+# reduction. But a new value may now be too large. `x` is a float32 vector, and `scale` is a positive number.
+# Return the int8 codes: `x / scale`, rounded to the nearest whole number and limited to the range from −127
+# to 127.
+
+
+# %% tags=["exercise"]
+@triton.jit
+def static_kernel(x_ptr, codes_ptr, scale, n, BLOCK: tl.constexpr):
+    for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
+        offsets = block * BLOCK + tl.arange(0, BLOCK)
+        x = tl.load(x_ptr + offsets, mask=offsets < n, other=0)
+        # BEGIN SOLUTION
+        limited = tl.minimum(tl.maximum(x / scale, -127.0), 127.0)
+        tl.store(codes_ptr + offsets, floor_and_cast(limited), mask=offsets < n)
+        # END SOLUTION
+
+
+def quantise_static(x, scale):
+    codes = torch.empty_like(x, dtype=torch.int8)
+    static_kernel[(lab.vector_cores,)](x, codes, scale, len(x), BLOCK=4096)
+    return codes
+
+
+lab.exercise("17-static", quantise_static)
+
+# %% [markdown] tags=["hint"]
+# You may call `floor_and_cast`. What does it give for 130.0?
+
+# %% [markdown] tags=["hint"]
+# Limit the value with `tl.maximum` and `tl.minimum` while it is still a float. After the cast it is too late.
+
+# %% [markdown] tags=["solution"]
+# Without the limit, a large positive value can wrap around and become negative. A saturating cast alone is
+# not enough here, because its lower limit is −128.
+
+# %% [markdown]
 # ## What rounding and casts cost
 #
 # Triton-Ascend has two rounding functions of its own. `libdevice.rint` rounds ties to the even number, as
@@ -153,6 +238,11 @@ for way in ascend_ways:
 # All of them are correct on rows of 1,000, but the check reports a scalar loop for `rint`. A real kernel has
 # wider rows, and does more. In a model, the quantiser usually follows a residual addition and an RMSNorm. We
 # fuse the three, so that the normalised row is never written to global memory.
+#
+# $$
+# \mathrm{summed} = x + \mathrm{residual}, \qquad
+# \mathrm{normed}_j = \frac{\mathrm{summed}_j \cdot \mathrm{weight}_j}{\sqrt{\mathrm{mean}(\mathrm{summed}^2) + \mathrm{eps}}}
+# $$
 
 
 # %% tags=["kernel"]
@@ -211,14 +301,19 @@ for way in ["floor", *ascend_ways] if has_ascend_triton else ["floor"]:
     ub_bytes[way] = alone.ub_bytes, fused.ub_bytes
 lab.draw("quantise_ub", ub_bytes)
 
+# %% tags=["figures"]
+kib = {way: [each / 1024 for each in both] for way, both in ub_bytes.items()}
+quoted("neither kernel fits", min(kib["rint"]) > 192)
+quoted("about 370 KiB with `rint`, and about 180 KiB", kib["rint"][1], kib["floor"][1])
+quoted("about 130 KiB instead of about 180 KiB", kib["round_and_saturate"][0], kib["round"][0])
+
 # %% [markdown]
 # (On `cuda`, the plot has only the first way. The figures below are for Triton-Ascend 3.2.0.)
 #
 # **With `rint`, neither kernel fits.** The fused kernel needs about 370 KiB with `rint`, and about 180 KiB
 # with `round` or `floor`. The vector unit has an instruction for those two. But `rint` is written in Triton
 # itself, from floors, comparisons, a remainder and three `tl.where`. Their intermediate results are whole
-# tiles, and each float32 tile takes 32 KiB. A tile of exactly 7,168 lanes, which Ascend allows, does not fix
-# this: it still needs about 320 KiB.
+# tiles, and each float32 tile takes 32 KiB.
 #
 # **The ordinary cast needs a temporary buffer.** Look at the memory map of the quantiser.
 
@@ -277,8 +372,8 @@ def quantise(x, programs=lab.vector_cores, tile=(16, 256)):
 
 
 # %% [markdown]
-# We profile 16,384 tokens of DeepSeek-V3's width. The timing model needs no values, so `torch.empty` is
-# enough.
+# We profile 16,384 tokens of DeepSeek-V3's width. **Predict:** a copy reads 2 bytes and writes 2 bytes for each
+# element. What share of its time should a quantiser need?
 
 
 # %%
@@ -290,13 +385,17 @@ lab.check(quantise, torch_quantise, x, off_by_one=[0.02, None], strict=True)
 versions = {"two passes": quantise, "one row a tile": quantise_by_row, "torch": torch_quantise}
 lab.profile({**versions, "plain copy": torch.clone}, empty(16384, 7168))
 
+# %% tags=["figures"]
+two, one, eager, copy = _.simulated.duration_us
+quoted("`quantise` is close to that", 0.75 * copy / two > 0.85)
+quoted("One row in a tile is slower", one > 1.3 * two)
+quoted("many times slower", eager > 4 * two)
+
 # %% [markdown]
-# In the simulation with Ascend's grid, "two passes" takes about half as long as "one row a tile". (The timing
-# model's cost for the vector unit's wait comes from only one measured kernel, so confirm this on an NPU.) For
-# each element, the copy moves 4 bytes, while a quantiser must read 2 and write 1. So its goal is three quarters
-# of the time of the copy, and `quantise` is close to that. torch writes a float32 matrix in each of its steps,
-# and is many times slower. `add_norm_quantise` has the same waits as `quantise_by_row`, and you will remove
-# them in exercise 3.
+# A quantiser must read 2 bytes and write 1. So its goal is three quarters of the time of the copy, and in the
+# simulation with Ascend's grid, `quantise` is close to that. One row in a tile is slower. torch writes a float32
+# matrix in each of its steps, and is many times slower. `add_norm_quantise` has the same waits as
+# `quantise_by_row`, and you will remove them in the last exercise.
 #
 # ## An int8 matmul
 #
@@ -306,6 +405,12 @@ lab.profile({**versions, "plain copy": torch.clone}, empty(16384, 7168))
 #
 # An element of the result is the sum of the products of one token and one channel. All its terms have the
 # same two scales. So we can multiply the codes, and apply the scales once, after the sum.
+#
+# $$
+# \mathrm{out}_{ij} = \sum_k (s_i \cdot x_{ik}) (t_j \cdot w_{jk}) = s_i \cdot t_j \sum_k x_{ik} \cdot w_{jk}
+# $$
+#
+# Here $x$ and $w$ are the codes, $s$ is `x_scales` and $t$ is `w_scales`.
 
 # %%
 lab.draw("quantise_matmul")
@@ -315,11 +420,10 @@ lab.draw("quantise_matmul")
 # so K can be 133,000 before the sum overflows. The cube unit multiplies 16 × 32 by 32 × 16 int8 numbers in
 # one step, which is twice the work of a step in fp16.
 #
-# The loop over K is the one from exercise 2 of lesson 12. The accumulator's dtype is now a parameter, because
-# we will use the same loop for the experts.
+# The loop over K is the one from exercise 4 of lesson 12, with the accumulator's dtype as a parameter.
 
 
-# %% tags=["kernel"]
+# %% tags=["setup"]
 @triton.jit
 def linear_tile(
     x_ptr, w_ptr, row, col, M, N, K,
@@ -337,6 +441,7 @@ def linear_tile(
     return total
 
 
+# %% tags=["kernel"]
 @triton.jit
 def int8_linear_kernel(
     x_ptr, x_scales_ptr, w_ptr, w_scales_ptr, out_ptr, M, N, K,
@@ -393,6 +498,8 @@ lab.check(quantised_linear, lambda x, w: (x.float() @ w.float().T).bfloat16(), x
 # Now we profile a feed-forward matrix of DeepSeek-V3, 18,432 × 7,168, against the bf16 product in torch. The
 # first case is a decoding step for 16 sequences. The second is a long **prompt**: the text that the model is
 # given, whose tokens it processes all at once.
+#
+# **Predict:** in which of the two cases is int8 faster?
 
 
 # %%
@@ -405,6 +512,14 @@ def both_forms(M, N=18432, K=7168):
 versions = {"int8": lambda *args: int8_linear(*args[:4]), "torch, bf16": lambda *args: args[4] @ args[5].T}
 lab.profile(versions, cases={"16 tokens": both_forms(16), "4,096 tokens": both_forms(4096)})
 
+# %% tags=["figures"]
+few, few_bf16, many, many_bf16 = _.simulated.itertuples()
+pairs = [(few, few_bf16), (many, many_bf16)]
+quoted(
+    "about half that of bf16 in both cases", all(0.4 < a.roofline_us / b.roofline_us < 0.6 for a, b in pairs)
+)
+quoted("the simulated time halves too", all(0.35 < a.duration_us / b.duration_us < 0.65 for a, b in pairs))
+
 # %% [markdown]
 # The roofline bound of int8 is about half that of bf16 in both cases, for two different reasons. With 16
 # tokens, the time is spent reading the weights, and they have half the bytes. With 4,096 tokens, arithmetic
@@ -412,200 +527,8 @@ lab.profile(versions, cases={"16 tokens": both_forms(16), "4,096 tokens": both_f
 # the simulated time halves too. (This leaves out the time to quantise `x`, which is one reason to fuse that
 # step into the RMSNorm.)
 #
-# With 4,096 tokens, both versions load each tile several times, mostly from the L2 cache, and these loads keep
-# them above the roofline bound. The byte count includes the repeated loads for our kernel, but it counts each
-# of torch's tensors only once.
-#
 # Applying the scales is an epilogue. As in lesson 12, each tile of int32 sums goes through a workspace to the
 # vector cores.
-#
-# ## Choosing the experts
-#
-# A mixture-of-experts layer has many **experts**, each with its own weights. A small matmul gives each token
-# a score for each expert. The **router** selects the k highest scores, which is called **top-k**. Their
-# softmax gives the **gates**: the factors by which the results of the k experts are multiplied before they
-# are added.
-
-# %%
-lab.draw("experts_routing")
-
-# %% [markdown]
-# k is small, so we do not sort. We find the maximum, record it, replace it with −∞, and repeat k times. Two
-# details need care. If two scores are equal, we must remove only one of them, so we take the lowest column
-# that holds the maximum. And we keep column numbers in float32, so that the comparisons stay on the vector
-# unit, as in [lesson 07](07_vector_or_scalar.ipynb).
-#
-# A tile cannot be assigned by index. To write column `rank` of a tile, we use `tl.where`.
-
-
-# %% tags=["kernel"]
-@triton.jit
-def route_kernel(
-    scores_ptr, gates_ptr, ids_ptr, tokens, experts, TOP: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr
-):
-    col, slot = tl.arange(0, COLS)[None, :], tl.arange(0, TOP)[None, :]
-    expert = col.to(tl.float32)
-    for block in range(tl.program_id(0), tl.cdiv(tokens, ROWS), tl.num_programs(0)):
-        row = block * ROWS + tl.arange(0, ROWS)[:, None]
-        mask = (row < tokens) & (col < experts)
-        scores = tl.load(scores_ptr + row * experts + col, mask=mask, other=float("-inf"))
-        top, ids = tl.zeros((ROWS, TOP), tl.float32), tl.zeros((ROWS, TOP), tl.float32)
-        for rank in range(TOP):
-            best = tl.max(scores, axis=1, keep_dims=True)
-            chosen = tl.min(tl.where(scores == best, expert, COLS), axis=1, keep_dims=True)
-            scores = tl.where(expert == chosen, float("-inf"), scores)
-            here = slot.to(tl.float32) == rank
-            top, ids = tl.where(here, best, top), tl.where(here, chosen, ids)
-
-        gates = tl.exp(top - tl.max(top, axis=1, keep_dims=True))
-        gates /= tl.sum(gates, axis=1, keep_dims=True)
-        tl.store(gates_ptr + row * TOP + slot, gates, mask=row < tokens)
-        tl.store(ids_ptr + row * TOP + slot, ids.to(tl.int32), mask=row < tokens)
-
-
-def route(scores, top=8, rows=16):
-    """For finite float32 scores, with up to 256 experts. `top` must be a power of two."""
-    scores = scores.contiguous()
-    tokens, experts = scores.shape
-    assert top <= experts, "there are fewer experts than a token needs"
-    gates = torch.empty((tokens, top), device=scores.device)
-    ids = torch.empty_like(gates, dtype=torch.int32)
-    cols = triton.next_power_of_2(experts)
-    route_kernel[(lab.vector_cores,)](scores, gates, ids, tokens, experts, top, rows, cols)
-    return gates, ids
-
-
-def torch_route(scores, top=8):
-    # torch.topk may return equal scores in any order. A stable sort keeps the lowest column first.
-    best, ids = scores.sort(dim=1, descending=True, stable=True)
-    return best[:, :top].softmax(dim=1), ids[:, :top].int()
-
-
-# %% [markdown]
-# The second check rounds the scores, so that many are equal, and makes them all negative. For the profile we
-# use the sizes of Qwen3-30B-A3B, which selects 8 of 128 experts.
-
-# %%
-scores = torch.randn(70, 100, device=lab.device)
-lab.check(route, torch_route, scores, strict=True)
-lab.check(route, torch_route, scores.round() - 200, strict=True)
-versions = {"16 tokens a tile": route, "1 token a tile": partial(route, rows=1)}
-lab.profile(versions, torch.zeros(16384, 128, device=lab.device))
-
-# %% [markdown]
-# The router moves few bytes. Its time goes to the reductions in the loop: two for each selected expert, so 16
-# for each token. With one token in a tile, each reduction gives a single number, and the vector unit waits for
-# the scalar unit as it did in the quantiser. In the simulation, 16 tokens in a tile are many times faster.
-# There is no bar for `torch.topk`, because the timing model has no cost for it.
-#
-# ## A grouped matmul
-#
-# The cube unit needs many rows that use the same weights. So we make one row for each pair of a token and an
-# expert, and sort those rows by expert, as in the picture above. Expert `e` then has the rows from
-# `starts[e]` up to `starts[e + 1]`. These **groups** have different sizes, and some may be empty.
-#
-# In torch, we would copy `starts` to the host and launch one matmul for each expert. A **grouped matmul**
-# does all of them in one launch, and reads `starts` on the device. The host then does not know the group
-# sizes, but our grid never depended on them. We distribute the pairs of an expert and a tile of columns among
-# the programs, and an inner loop goes over the rows of that expert.
-
-
-# %% tags=["kernel"]
-@triton.jit
-def grouped_kernel(
-    x_ptr, w_ptr, starts_ptr, out_ptr, experts, N, K,
-    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
-):  # fmt: skip
-    tiles_across = tl.cdiv(N, TILE_N)
-    for task in range(tl.program_id(0), experts * tiles_across, tl.num_programs(0)):
-        expert, col = task // tiles_across, task % tiles_across * TILE_N
-        expert_ptr = w_ptr + expert.to(tl.int64) * N * K  # all experts together may exceed 2³¹ elements
-        start, end = tl.load(starts_ptr + expert), tl.load(starts_ptr + expert + 1)
-        for row in range(start, end, TILE_M):
-            total = linear_tile(x_ptr, expert_ptr, row, col, end, N, K, TILE_M, TILE_N, TILE_K, tl.float32)
-            out_tile = tl.make_block_ptr(out_ptr, (end, N), (N, 1), (row, col), (TILE_M, TILE_N), (1, 0))
-            tl.store(out_tile, total.to(out_ptr.dtype.element_ty), boundary_check=(0, 1))
-
-
-def grouped_linear(x, w, starts, programs=lab.cube_cores, tile=(128, 256, 64)):
-    """`w` is (experts, N, K). `starts` is int32, and goes from 0 to len(x)."""
-    x, w = x.contiguous(), w.contiguous()
-    out = torch.empty((len(x), w.shape[1]), dtype=x.dtype, device=x.device)
-    grouped_kernel[(programs,)](x, w, starts.contiguous(), out, *w.shape, *tile)
-    return out
-
-
-def torch_grouped_linear(x, w, starts):
-    out = torch.empty((len(x), w.shape[1]), dtype=x.dtype, device=x.device)
-    starts = starts.tolist()
-    for expert in range(len(w)):
-        group = slice(starts[expert], starts[expert + 1])
-        torch.mm(x[group], w[expert].T, out=out[group])
-    return out
-
-
-# %% [markdown]
-# Notice that the block pointers have `end` rows, and not `len(x)`. So the boundary check stops the last tile
-# of a group before the rows of the next expert. For an empty group the inner loop has no iteration, and the
-# weights of that expert are never read. We check groups of 3, 0, 140 and 1 rows.
-
-# %%
-rows = torch.randn(144, 100).to(lab.device, torch.bfloat16)
-w = (torch.randn(4, 300, 100) / 10).to(lab.device, torch.bfloat16)
-starts = torch.tensor([0, 3, 3, 143, 144], dtype=torch.int32, device=lab.device)
-lab.check(grouped_linear, torch_grouped_linear, rows, w, starts, strict=True)
-
-# %% [markdown]
-# Now we can put the layer together. To keep it short, each expert is a single matrix, and torch sorts the rows
-# and combines the results. `order` lists the pairs of a token and an expert, sorted by expert, so
-# `order // top` is the token of each row. The reference computes every expert for every token, and then
-# selects.
-
-
-# %%
-def experts_layer(x, scores, w, top=2):
-    gates, ids = route(scores, top)
-    ids = ids.flatten().float()
-    order = ids.argsort(stable=True)
-    boundaries = torch.arange(len(w) + 1, device=x.device)
-    starts = (ids[None, :] < boundaries[:, None]).sum(dim=1).int()
-    results = grouped_linear(x[order // top], w, starts)
-    places = order.float().argsort().view(-1, top)  # the rows of `results` that belong to each token
-    return (results[places] * gates[:, :, None]).sum(dim=1)
-
-
-def torch_experts_layer(x, scores, w, top=2):
-    gates, ids = torch_route(scores, top)
-    everything = (x.float() @ w.float().mT).transpose(0, 1)
-    return (everything.take_along_dim(ids.long()[:, :, None], dim=1) * gates[:, :, None]).sum(dim=1)
-
-
-scores = torch.randn(len(rows), len(w), device=lab.device)
-lab.check(experts_layer, torch_experts_layer, rows, scores, w, atol=0.03, strict=True)
-
-# %% [markdown]
-# The profile has the first matmul of Qwen3-30B-A3B's experts: 128 matrices of 1,536 × 2,048. Here `starts`
-# needs real values, because the loops depend on them. We make all groups the same size.
-
-
-# %%
-def equal_groups(tokens, w):
-    starts = torch.arange(len(w) + 1, dtype=torch.int32) * (8 * tokens // len(w))
-    return empty(8 * tokens, w.shape[2]), w, starts.to(lab.device)
-
-
-w = empty(128, 1536, 2048)
-versions = {"grouped": grouped_linear, "torch, in a loop": torch_grouped_linear}
-lab.profile(versions, cases={"128 tokens": equal_groups(128, w), "4,096 tokens": equal_groups(4096, w)})
-
-# %% [markdown]
-# With 128 tokens, each expert has only 8 rows. The kernel is memory-bound: its simulated time is close to the
-# time to read 768 MiB of weights. With 32 times as many tokens, it takes less than twice as long. So a server
-# collects many tokens into one batch.
-#
-# The loop in torch starts 128 small operators, and that makes it slower. The simulation does not count the
-# time that the host needs for them. It also assumes that each small matrix is already in the L2 cache, which
-# is why the loop has the lower roofline bound. The weights of a real model would not be there.
 #
 # ## What differs from a GPU
 #
@@ -622,94 +545,60 @@ lab.profile(versions, cases={"128 tokens": equal_groups(128, w), "4,096 tokens":
 # All tensors are contiguous. Your answers may round a tie in either direction.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 1 (easy): a fixed scale
+# ### Exercise 3 (medium): codes with a zero point
 #
-# In **static** quantisation, the scale is chosen in advance from sample data, so the kernel needs no
-# reduction. But a new value may now be too large. `x` is a float32 vector, and `scale` is a positive number.
-# Return the int8 codes: `x / scale`, rounded to the nearest whole number and limited to the range from −127
-# to 127.
+# After a ReLU, no value is negative, and half of the codes would be unused. So **asymmetric** quantisation gives
+# each token a **zero point** too: a value is `(code - zero) * scale`. The weights stay as they were.
+#
+# `x - zero` does not fit in int8, so multiply the codes as they are, and correct the sum in the epilogue.
+# `zeros` has a number for each token. `w_sums` has the sum of each channel's codes. Both are float32. Write the
+# epilogue, which must set `result`.
 
 
 # %% tags=["exercise"]
 @triton.jit
-def static_kernel(x_ptr, codes_ptr, scale, n, BLOCK: tl.constexpr):
-    for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
-        offsets = block * BLOCK + tl.arange(0, BLOCK)
-        x = tl.load(x_ptr + offsets, mask=offsets < n, other=0)
+def zero_point_kernel(
+    x_ptr, x_scales_ptr, zeros_ptr, w_ptr, w_scales_ptr, w_sums_ptr, out_ptr, M, N, K, TILE: tl.constexpr
+):
+    tiles_across = tl.cdiv(N, TILE)
+    for tile in range(tl.program_id(0), tl.cdiv(M, TILE) * tiles_across, tl.num_programs(0)):
+        row, col = tile // tiles_across * TILE, tile % tiles_across * TILE
+        total = linear_tile(x_ptr, w_ptr, row, col, M, N, K, TILE, TILE, TILE, tl.int32)
+        rows, cols = row + tl.arange(0, TILE), col + tl.arange(0, TILE)
         # BEGIN SOLUTION
-        limited = tl.minimum(tl.maximum(x / scale, -127.0), 127.0)
-        tl.store(codes_ptr + offsets, floor_and_cast(limited), mask=offsets < n)
+        x_scales = tl.load(x_scales_ptr + rows, mask=rows < M, other=0)
+        zeros = tl.load(zeros_ptr + rows, mask=rows < M, other=0)
+        w_scales = tl.load(w_scales_ptr + cols, mask=cols < N, other=0)
+        w_sums = tl.load(w_sums_ptr + cols, mask=cols < N, other=0)
+        corrected = total.to(tl.float32) - zeros[:, None] * w_sums[None, :]
+        result = corrected * x_scales[:, None] * w_scales[None, :]
         # END SOLUTION
+        out_tile = tl.make_block_ptr(out_ptr, (M, N), (N, 1), (row, col), (TILE, TILE), (1, 0))
+        tl.store(out_tile, result.to(tl.bfloat16), boundary_check=(0, 1))
 
 
-def quantise_static(x, scale):
-    codes = torch.empty_like(x, dtype=torch.int8)
-    static_kernel[(lab.vector_cores,)](x, codes, scale, len(x), BLOCK=4096)
-    return codes
-
-
-lab.exercise("17-static", quantise_static)
-
-# %% [markdown] tags=["hint"]
-# You may call `floor_and_cast`. What does it give for 130.0?
-
-# %% [markdown] tags=["hint"]
-# Limit the value with `tl.maximum` and `tl.minimum` while it is still a float. After the cast it is too late.
-
-# %% [markdown] tags=["solution"]
-# Without the limit, a large positive value can wrap around and become negative. A saturating cast alone is
-# not enough here, because its lower limit is −128.
-
-# %% [markdown] tags=["task"]
-# ### Exercise 2 (medium): combine the experts' results
-#
-# Write the last line of `experts_layer` as a kernel. `results` is a bfloat16 matrix with at most 4,096
-# columns. `places` (int32) and `gates` (float32) have the shape `(tokens, top)`, where `top` is any number
-# from 1 up. Row `t` of the output is the sum over `j` of `gates[t, j] * results[places[t, j]]`. Add in
-# float32, and return bfloat16. Read each row of `results` once, and write each row of the output once. There
-# must be no scalar loop.
-
-
-# %% tags=["exercise"]
-@triton.jit
-def combine_kernel(results_ptr, places_ptr, gates_ptr, out_ptr, tokens, top, cols, BLOCK: tl.constexpr):
-    # BEGIN SOLUTION
-    col = tl.arange(0, BLOCK)
-    mask = col < cols
-    for token in range(tl.program_id(0), tokens, tl.num_programs(0)):
-        total = tl.zeros((BLOCK,), tl.float32)
-        for j in range(top):
-            place = tl.load(places_ptr + token * top + j)
-            gate = tl.load(gates_ptr + token * top + j)
-            total += gate * tl.load(results_ptr + place * cols + col, mask=mask, other=0).to(tl.float32)
-        tl.store(out_ptr + token * cols + col, total, mask=mask)
-    # END SOLUTION
-
-
-def combine(results, places, gates):
-    (tokens, top), cols = places.shape, results.shape[1]
-    out = results.new_empty((tokens, cols))
-    block = triton.next_power_of_2(cols)
-    combine_kernel[(lab.vector_cores,)](results, places, gates, out, tokens, top, cols, BLOCK=block)
+def zero_point_linear(x, x_scales, zeros, w, w_scales, w_sums):
+    (M, K), N = x.shape, len(w)
+    out = torch.empty((M, N), dtype=torch.bfloat16, device=x.device)
+    zero_point_kernel[(lab.cube_cores,)](x, x_scales, zeros, w, w_scales, w_sums, out, M, N, K, TILE=64)
     return out
 
 
-lab.exercise("17-combine", combine)
+lab.exercise("17-zero-point", zero_point_linear)
 
 # %% [markdown] tags=["hint"]
-# Distribute the tokens among the programs, and not the rows of `results`. Then only one program writes each
-# row of the output, and you need no atomics.
+# Multiply out $\sum_k (x_{ik} - z_i) \cdot w_{jk}$, where $z$ is `zeros`. One of the two sums is `total`.
 
 # %% [markdown] tags=["hint"]
-# In an inner loop over `range(top)`, load one place and one gate as single numbers. The row at that place is
-# a continuous range of memory, so it is one transfer.
+# Start from the epilogue of `int8_linear_kernel`. `zeros` is indexed like `x_scales`, and `w_sums` like
+# `w_scales`. Subtract before you apply the scales.
 
 # %% [markdown] tags=["solution"]
-# Each token gathers its own rows. The opposite plan, in which each row is added to its token, needs atomics
-# and an output that starts at zero. Its order of addition would also change from run to run.
+# The zero point is the same for every term of the sum, so it only multiplies the sum of the channel's codes. That
+# sum is computed once, with the weights. The loop on the cube unit does not change at all.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 3 (hard): add, normalise and quantise, at any width
+# ### Exercise 4 (hard): add, normalise and quantise, at any width
 #
 # `add_norm_quantise` holds a whole row in the UB, so it cannot take rows wider than 8,192. Write a version for
 # any width, with the same three results. `x`, `residual` and `weight` are bfloat16. As before, normalise the
@@ -789,11 +678,11 @@ lab.exercise("17-any-width", any_width)
 # ## Recap
 #
 # A quantiser divides each row by its own scale and rounds, because a cast alone truncates. On Ascend, compile
-# before you choose how to round: `rint` and the ordinary cast both need extra UB. An int8 matmul adds exactly
-# in int32, and applies the scales in its epilogue. A router repeats a maximum k times, with several tokens in
-# a tile. A grouped matmul reads the group boundaries on the device, so one launch computes all the experts.
+# before you choose how to round: `rint` and the ordinary cast both need extra UB. Put several rows in a tile, so
+# that their peaks stay on the vector unit. An int8 matmul adds exactly in int32, and applies the scales in its
+# epilogue.
 #
-# **Next:** [18 · A whole model](18_a_whole_model.ipynb). Triton-Ascend describes the two kinds of cast on its
+# **Next:** [20 · Mixture of experts](20_experts.ipynb). Triton-Ascend describes the two kinds of cast on its
 # page about
 # [`cast`](https://gitcode.com/Ascend/triton-ascend/blob/main/docs/zh/triton_api/Creation_Ops/cast.md) (in
 # Chinese).

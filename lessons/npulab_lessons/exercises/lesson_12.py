@@ -25,6 +25,15 @@ def _matrix(rows: int, cols: int, summed: int = 1) -> Tensor:
     return (torch.randn(rows, cols) / summed**0.5).half()
 
 
+def _one_tile_cases() -> Iterator[Case]:
+    yield Case(tr("one pair of tiles"), _matrix(32, 32), _matrix(32, 32, 32))
+    yield Case(tr("three pairs of tiles"), _matrix(32, 96), _matrix(96, 32, 96))
+
+
+def _narrow_cases() -> Iterator[Case]:
+    yield Case(tr("the narrow layer"), _matrix(512, 64), _matrix(64, 128, 64))
+
+
 def _residual_cases() -> Iterator[Case]:
     for name, (m, k, n) in _SIZES.items():
         yield Case(name, _matrix(m, k), _matrix(k, n, k), _matrix(m, n))
@@ -72,6 +81,20 @@ def _gated(x: Tensor, w_gate: Tensor, w_up: Tensor) -> Tensor:
 _ATOL = 1e-3
 
 EXERCISES = [
+    Exercise("12-one-tile", tr("your first product"), _product, _one_tile_cases, atol=_ATOL),
+    Exercise(
+        "12-tile",
+        tr("choose the tile"),
+        _product,
+        _narrow_cases,
+        atol=_ATOL,
+        torch_allowed=["contiguous"],
+        budgets=[
+            BytesMoved(
+                224 * KIB, advice=tr("Make the tile as wide as the result, and as high as L0C allows.")
+            )
+        ],
+    ),
     Exercise("12-residual", tr("add the residual"), _residual, _residual_cases, atol=_ATOL),
     Exercise("12-linear", tr("weights in the layout of nn.Linear"), _linear, _linear_cases, atol=_ATOL),
     Exercise(

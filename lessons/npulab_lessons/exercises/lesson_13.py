@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from npulab.course.exercises.budgets import BytesMoved
+from npulab.course.exercises.budgets import BytesMoved, TimeToBeat
 from npulab.course.exercises.spec import Case, Exercise
 from npulab.language import tr
 
@@ -37,9 +37,26 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, window: int | None = None) -> Tenso
     return (torch.softmax(scores, dim=-1) @ v.float()).half()
 
 
+def _weighted_mean(x: Tensor, v: Tensor) -> Tensor:
+    return (x.softmax(dim=0) * v).sum(dim=0, keepdim=True)
+
+
+def _weighted_mean_cases() -> Iterator[Case]:
+    yield Case(tr("one tile"), torch.randn(64), 1 + torch.rand(64))
+    yield Case(tr("a peak that rises in every tile"), torch.linspace(200, 204, 150), 1 + torch.rand(150))
+
+
+def _causal(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return _attend(q, k, v, window=q.shape[1])
+
+
+def _causal_cases() -> Iterator[Case]:
+    yield Case(tr("a ragged number of keys"), *_qkv(2, 100))
+
+
 def _grouped(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     group = q.shape[0] // k.shape[0]
-    return _attend(q, k.repeat_interleave(group, 0), v.repeat_interleave(group, 0), window=q.shape[1])
+    return _causal(q, k.repeat_interleave(group, 0), v.repeat_interleave(group, 0))
 
 
 def _grouped_cases() -> Iterator[Case]:
@@ -71,6 +88,17 @@ def _window_cases() -> Iterator[Case]:
 _ATOL = 3e-3
 
 EXERCISES = [
+    Exercise("13-weighted-mean", tr("a weighted mean in one pass"), _weighted_mean, _weighted_mean_cases),
+    Exercise(
+        "13-overlap",
+        tr("let the cores overlap"),
+        _causal,
+        _causal_cases,
+        atol=_ATOL,
+        timed=TimeToBeat(
+            100, lambda: _qkv(5, 1024), tr("Put all the loop's vector work after the first tl.dot.")
+        ),
+    ),
     Exercise("13-grouped", tr("heads that share keys"), _grouped, _grouped_cases, atol=_ATOL),
     Exercise("13-cross", tr("attend to another text"), _attend, _cross_cases, atol=_ATOL),
     Exercise(

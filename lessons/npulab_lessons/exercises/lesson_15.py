@@ -21,6 +21,26 @@ def _more_than_cores() -> int:
     return backends.active().vector_cores + 7
 
 
+def _two_tables(table: Tensor, ids: Tensor, by_position: Tensor, positions: Tensor) -> Tensor:
+    return table[ids] + by_position[positions]
+
+
+def _two_tables_cases() -> Iterator[Case]:
+    positions = torch.tensor([0, 1, 2, 0, 1])
+    yield Case(
+        tr("two texts in one batch"), _table(50, 100), torch.randint(50, (5,)), _table(8, 100), positions
+    )
+
+
+def _undo(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor) -> Tensor:
+    return _partial_rope(x[:, None], cos, -sin, positions)[:, 0]
+
+
+def _undo_cases() -> Iterator[Case]:
+    x, *angles = _rope_inputs(5, 1, 64, 64)
+    yield Case(tr("positions in no order"), x[:, 0].float(), *angles)
+
+
 def _embed_padded(table: Tensor, ids: Tensor) -> Tensor:
     return torch.where(ids[..., None] >= 0, table[ids.clamp(min=0).long()], 0)
 
@@ -73,6 +93,10 @@ def _many_bags() -> tuple[Tensor, Tensor]:
 
 
 EXERCISES = [
+    Exercise(
+        "15-two-tables", tr("add the position's row"), _two_tables, _two_tables_cases, budgets=[_BY_ROW]
+    ),
+    Exercise("15-undo", tr("undo the rotation"), _undo, _undo_cases),
     Exercise("15-padding", tr("padding ids"), _embed_padded, _padding_cases, budgets=[_BY_ROW]),
     Exercise(
         "15-partial-rope",

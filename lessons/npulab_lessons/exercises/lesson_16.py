@@ -10,6 +10,7 @@ from npulab.course.exercises.spec import Case, Exercise
 from npulab.language import tr
 
 DIM = SLOTS = 128
+_THREE = tr("three sequences, and seven shared pages")
 
 
 def _pages(length: int) -> int:
@@ -58,6 +59,32 @@ def _append_cases() -> Iterator[Case]:
         yield Case(name, cache, _queries(len(lengths), kv_heads), table, torch.tensor(lengths).int())
 
 
+def _mean_value(v_cache: Tensor, table: Tensor, lengths: Tensor) -> Tensor:
+    pages = (
+        v_cache[row[: _pages(length)].long()] for row, length in zip(table, lengths.tolist(), strict=True)
+    )
+    return torch.stack([each.float().flatten(0, 2).nanmean(dim=0) for each in pages])
+
+
+def _mean_value_cases() -> Iterator[Case]:
+    yield Case(tr("within the first page"), *_paged([5, 100], 1)[1:])
+    yield Case(tr("later pages"), *_paged([300, 128], 1)[1:])
+
+
+def _merge_two(a: Tensor, lse_a: Tensor, b: Tensor, lse_b: Tensor) -> Tensor:
+    return torch.lerp(b, a, (lse_a - lse_b).sigmoid()[:, None])
+
+
+def _merge_two_cases() -> Iterator[Case]:
+    for name, centre in {
+        tr("small scores"): 0,
+        tr("scores in the hundreds"): 500,
+        tr("scores far below zero"): -500,
+    }.items():
+        (a, b), (lse_a, lse_b) = torch.randn(2, 8, DIM), centre + 2 * torch.randn(2, 8)
+        yield Case(name, a, lse_a, b, lse_b)
+
+
 def _drafts(q: Tensor, k_cache: Tensor, v_cache: Tensor, table: Tensor, lengths: Tensor) -> Tensor:
     _, heads, drafts, _ = q.shape
     results = []
@@ -96,7 +123,7 @@ def _prefix_case(name: str, heads: int, shared: int, own: Sequence[int], scale: 
 
 
 def _prefix_cases() -> Iterator[Case]:
-    yield _prefix_case(tr("three sequences, and seven shared pages"), 4, 7, [128, 200, 1])
+    yield _prefix_case(_THREE, 4, 7, [128, 200, 1])
     yield _prefix_case(tr("more than 16 queries"), 3, 2, [5, 130, 64, 1, 128, 90, 33])
     yield _prefix_case(tr("nothing is shared"), 4, 0, [1, 150])
     yield _prefix_case(tr("scores in the hundreds"), 4, 2, [100, 130, 9], scale=50)
@@ -114,6 +141,8 @@ def _long_prefix() -> tuple[Tensor | int, ...]:
 _ATOL = 3e-3
 
 EXERCISES = [
+    Exercise("16-used", tr("read only the used slots"), _mean_value, _mean_value_cases),
+    Exercise("16-merge-two", tr("merge two parts"), _merge_two, _merge_two_cases, atol=1e-4),
     Exercise("16-append", tr("add a token to the cache"), _append, _append_cases, in_place=True),
     Exercise(
         "16-drafts",
@@ -129,8 +158,11 @@ EXERCISES = [
         _shared_prefix,
         _prefix_cases,
         atol=_ATOL,
+        budgets=[
+            BytesMoved(1280 * 1024, case=_THREE, advice=tr("Put queries of several sequences in one tile."))
+        ],
         timed=TimeToBeat(
-            250,
+            1050,  # The released solution has tiles of 16 queries, and so a scalar loop.
             _long_prefix,
             tr("Put queries of several sequences in one tile, and give every cube core a task."),
         ),

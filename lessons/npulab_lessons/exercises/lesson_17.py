@@ -1,4 +1,4 @@
-"""Quantisation and experts."""
+"""Quantisation. "17-combine" is in the lesson on experts, and keeps its released id."""
 
 from collections.abc import Iterator
 
@@ -17,6 +17,26 @@ _WHOLE = tr("sides that are multiples of the tile")
 
 def _bf16(*shape: int) -> Tensor:
     return torch.randn(shape).bfloat16()
+
+
+def _codes(*shape: int) -> Tensor:
+    return torch.randint(-127, 128, shape, dtype=torch.int8)
+
+
+def _restore_cases() -> Iterator[Case]:
+    yield Case(tr("a different scale in each row"), _codes(5, 100), 0.01 + torch.rand(5))
+
+
+def _zero_point_cases() -> Iterator[Case]:
+    for name, (m, k, n) in {_WHOLE: (64, 128, 64), tr("three different ragged sides"): (70, 100, 90)}.items():
+        w, x_scales, w_scales = _codes(n, k), (1 + torch.rand(m)) / 200, (1 + torch.rand(n)) / 2000
+        yield Case(name, _codes(m, k), x_scales, _codes(m).float(), w, w_scales, w.float().sum(dim=1))
+
+
+def _zero_point(
+    x: Tensor, x_scales: Tensor, zeros: Tensor, w: Tensor, w_scales: Tensor, w_sums: Tensor
+) -> Tensor:
+    return ((x - zeros[:, None]) @ w.float().T * x_scales[:, None] * w_scales).bfloat16()
 
 
 def _static_cases() -> Iterator[Case]:
@@ -82,6 +102,10 @@ def _model_sized() -> tuple[Tensor, Tensor, Tensor, float]:
 
 
 EXERCISES = [
+    Exercise(
+        "17-restore", tr("restore the values"), lambda codes, scales: codes * scales[:, None], _restore_cases
+    ),
+    Exercise("17-zero-point", tr("codes with a zero point"), _zero_point, _zero_point_cases),
     Exercise("17-static", tr("a fixed scale"), _static, _static_cases, off_by_one=_TIES),
     Exercise(
         "17-combine",
