@@ -313,9 +313,9 @@ quoted(
 #
 # | You | Read | You can then |
 # | :-- | :-- | :-- |
-# | are new to kernels | 01, 02, 03, 06, 08, 11, 12 | write and debug a softmax and a matrix multiplication |
-# | come from CUDA | 01, 04, 06, 07, 08, 10, 14 | port a GPU kernel, and make it fast on Ascend |
-# | want only PyPTO, Huawei's other kernel language | 05, 09, and the PyPTO sections of 11 and 12 | write and tune PyPTO kernels |
+# | are new to kernels | 01, 02, 03, 04, 06, 08, 11, 12 | write and debug a softmax and a matrix multiplication |
+# | come from CUDA | 01, 02, 04, 06, 07, 10, 14 | port a GPU kernel, and make it fast on Ascend |
+# | want only PyPTO, Huawei's other kernel language | 05, 09, and the PyPTO sections of 11, 12 and 13 | write and tune PyPTO kernels |
 #
 # Change any cell you like: your edits are kept when you start the course again. To get the original lesson
 # back, rename your copy and start the course again. `!npulab progress` lists the exercises solved in your

@@ -441,9 +441,9 @@ lab.compile_for_npu(global_max, x).source
 # combines each value with the value that is already there. So a run of neighbouring addresses, as in
 # `fold_max`, needs only one transfer.
 #
-# Huawei lists some limits too. These atomics support at most 32 bits, so count in int32. The old value that
-# an atomic returns is not supported across cores, so assign positions in a list with a scan (lesson 04). A
-# program cannot wait for another in a loop, so use a second launch.
+# Huawei lists some limits too. These atomics support at most 32 bits, so count in int32. Across cores, you
+# cannot rely on the old value that an atomic returns, so assign positions in a list with a scan (lesson 04).
+# A program cannot wait for another in a loop, so use a second launch.
 
 # %% [markdown] tags=["task"]
 # ### Exercise 4 (quick): the largest magnitude

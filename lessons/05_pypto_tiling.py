@@ -369,7 +369,7 @@ lab.check(best, torch.minimum, x, y)
 lab.simulate(best, x, y)
 
 # %% tags=["figures"]
-quoted("16 cores took one each", len(_.table))
+quoted("16 cores took one each", sum(len(core.tasks) == 1 for core in _.kernels[0].cores))
 
 # %% [markdown]
 # The tensor has 16 tiles, and 16 cores took one each, although our loops never name a core. No task needs the
@@ -387,10 +387,13 @@ quoted("16 cores took one each", len(_.table))
 # of 48 cores run in each case?
 
 # %%
+in_bands = partial(minimum, view=(22, 1024), tile=(22, 1024))
+lab.check(in_bands, torch.minimum, x[:50], y[:50])
+
 x, y = torch.empty(2, 2048, 1024, device=lab.device)  # a simulation needs no values
 versions = {
     "pypto, 128×128": partial(minimum, view=(128, 128), tile=(128, 128)),
-    "pypto, 22×1024": partial(minimum, view=(22, 1024), tile=(22, 1024)),
+    "pypto, 22×1024": in_bands,
     "torch": torch.minimum,
 }
 lab.profile(versions, x, y)
@@ -402,8 +405,9 @@ quoted("still above the roofline bound", bands.duration_us > 1.15 * bands.roofli
 
 # %% [markdown]
 # The busiest core runs three tasks in the first case, and two in the second. So the simulated time falls from
-# about 19 µs to 15 µs. That is still above the roofline bound. In this model a core moves no data while it
-# starts a task or computes, and the UB has no space for a much larger tile.
+# about 19 µs to 15 µs. That is a small gain, so confirm it on a device. It is also still above the roofline
+# bound. The previous picture shows why: no data moves before the first task or after the last, and a task
+# loads, computes and stores in turn.
 #
 # **The time of torch comes from a different model:** this course's timing model, for a chip with fewer cores.
 # So a small difference between torch and PyPTO means nothing. On an NPU, the plot also shows measured times.
