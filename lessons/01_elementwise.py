@@ -521,7 +521,8 @@ def relu_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
 def relu(x):
     out = torch.empty_like(x)
     n = x.numel()
-    relu_kernel[(triton.cdiv(n, 1024),)](x, out, n, BLOCK=1024)
+    block = 1024 if n < 2**20 else 8192  # larger blocks, so that a large tensor needs fewer programs
+    relu_kernel[(triton.cdiv(n, block),)](x, out, n, BLOCK=block)
     return out
 
 

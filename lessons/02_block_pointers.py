@@ -344,7 +344,7 @@ lab.trace(copy_sliding, vector)
 # `cols` is a multiple of `TILE`.
 
 
-# %% tags=["exercise"]
+# %% tags=["exercise", "single-buffered"]
 @triton.jit
 def repeat_kernel(x_ptr, out_ptr, cols, TILE: tl.constexpr):
     values = tl.load(tl.make_block_ptr(x_ptr, (TILE, TILE), (TILE, 1), (0, 0), (TILE, TILE), (1, 0)))
@@ -611,8 +611,9 @@ def crop_kernel(x_ptr, out_ptr, rows, cols, top, left, height, width, TILE: tl.c
 
 def crop(x, top, left, height, width):
     out = torch.empty((height, width), dtype=x.dtype, device=x.device)
-    grid = (triton.cdiv(height, 32), triton.cdiv(width, 32))
-    crop_kernel[grid](x, out, *x.shape, top, left, height, width, TILE=32)
+    tile = 32 if out.numel() < 2**20 else 128  # larger tiles, so that a large crop needs fewer programs
+    grid = (triton.cdiv(height, tile), triton.cdiv(width, tile))
+    crop_kernel[grid](x, out, *x.shape, top, left, height, width, TILE=tile)
     return out
 
 
@@ -629,8 +630,7 @@ lab.exercise("02-crop", crop)
 # %% [markdown] tags=["solution"]
 # Each block pointer has the shape and strides of its own matrix. Only the size of the window is the same. A
 # window may start anywhere, not only at a multiple of its size. At the crop's edge the load may read parts of
-# `x` that we do not want. That is safe: they are inside `x`, and the store's boundary check discards them. For
-# a large crop on Ascend, use larger tiles and one program for each core, as `transpose` does.
+# `x` that we do not want. That is safe: they are inside `x`, and the store's boundary check discards them.
 
 # %% [markdown] tags=["task"]
 # ### Exercise 6 (medium): add a bias to every row

@@ -646,7 +646,9 @@ def sum_of_squares_kernel(x_ptr, total_ptr, n, BLOCK: tl.constexpr):
 
 def sum_of_squares(x):
     total = torch.zeros((), device=x.device)
-    sum_of_squares_kernel[(triton.cdiv(x.numel(), 1024),)](x, total, x.numel(), BLOCK=1024)
+    n = x.numel()
+    block = 1024 if n < 2**20 else 16384  # larger blocks, so that a large tensor needs fewer programs
+    sum_of_squares_kernel[(triton.cdiv(n, block),)](x, total, n, BLOCK=block)
     return total
 
 
