@@ -581,7 +581,7 @@ def histogram_kernel(ids_ptr, counts_ptr, n, BLOCK: tl.constexpr, BINS: tl.const
         offsets = block * BLOCK + tl.arange(0, BLOCK)
         ids = tl.load(ids_ptr + offsets, mask=offsets < n, other=-1)  # -1 is in no bin
         hits = bins.to(tl.float32)[:, None] == ids.to(tl.float32)[None, :]
-        counts += tl.sum(hits.to(tl.int32), axis=1)
+        counts += tl.sum(hits.to(tl.float32), axis=1).to(tl.int32)
     tl.atomic_add(counts_ptr + bins, counts)
 
 
@@ -597,8 +597,8 @@ lab.check(histogram, torch_count, experts, 16)
 lab.check(histogram, torch_count, 4 * experts[:1001], 64)  # more bins, most of them empty
 
 # %% [markdown]
-# Nothing is scalar now, and each program updates all the bins in one transfer. We compare as float32 because
-# an older version of Huawei's compiler runs some integer comparisons on the scalar unit. Triton's built-in
+# Nothing is scalar now, and each program updates all the bins in one transfer. We compare and add as float32,
+# because Huawei's compiler runs some integer comparisons and sums on the scalar unit. Triton's built-in
 # `tl.histogram` runs there too.
 #
 # **Predict:** the table needs one comparison for every pair of id and bin. What happens to the time of each
@@ -687,8 +687,8 @@ def min_max_kernel(x_ptr, low_ptr, high_ptr, n, BLOCK: tl.constexpr):
     for block in range(tl.program_id(0), tl.cdiv(n, BLOCK), tl.num_programs(0)):
         offsets = block * BLOCK + tl.arange(0, BLOCK)
         x = tl.load(x_ptr + offsets, mask=offsets < n, other=first)
-        low = tl.minimum(low, x)
-        high = tl.maximum(high, x)
+        low = tl.minimum(low, x, propagate_nan=tl.PropagateNan.ALL)
+        high = tl.maximum(high, x, propagate_nan=tl.PropagateNan.ALL)
     tl.atomic_min(low_ptr, tl.min(low, axis=0))
     tl.atomic_max(high_ptr, tl.max(high, axis=0))
     # END SOLUTION
@@ -718,6 +718,9 @@ lab.exercise("03-min-max", min_max)
 # Every element of `x` is between the minimum and the maximum, so the first element is a safe padding for both.
 # (It is also correct to replace the padding after the load, with `tl.where`.) A program that gets no block uses
 # +∞ and −∞ in its atomics, so it changes nothing.
+#
+# `propagate_nan=` is only for speed. By default, `tl.minimum` and `tl.maximum` ignore a NaN, and on Ascend that
+# takes extra vector instructions. Without those, this kernel is memory-bound.
 
 # %% [markdown] tags=["task"]
 # ### Exercise 7 (hard): the load on each expert
