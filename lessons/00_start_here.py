@@ -292,9 +292,9 @@ quoted(
 # bar is the **roofline bound**: the shortest time that the chip's memory and arithmetic speeds allow. The
 # lower panel shows how busy each **pipe** is. A pipe is one unit's queue of instructions.
 #
-# Here both simulated times are a few µs (microseconds), far above that bound. For so small a tensor, most of
-# the time is the fixed cost of starting a kernel. The next lesson shows what fusion saves on millions of
-# elements.
+# Here both simulated times are a few µs (microseconds), far above that bound. For so small a tensor, fixed
+# costs such as starting each kernel matter more than the bytes. The next lesson shows what fusion saves on
+# millions of elements.
 #
 # ## The course map
 #

@@ -129,7 +129,8 @@ lab.check(add_blocks, torch_add, x, y, expect="out-of-bounds")
 
 # %% [markdown]
 # Four programs start, and program 3 loads offsets 24 to 31. The tensor's last offset is 26, so five of those
-# are **out of bounds**. A pointer is only an address: it does not contain the tensor's length.
+# are **out of bounds**. A pointer is only an address: it does not contain the tensor's length. The check
+# stops at that load, so its picture shows no access to the last three elements.
 #
 # On a device this mistake often raises no error. The store overwrites the memory after `out`, and the wrong
 # values appear later, in some other tensor. That is why `lab.check` checks every address when it can, and not
@@ -406,14 +407,15 @@ lab.profile({"triton": add_any, "torch": torch_add}, cases=pairs)
 times = list(_.simulated.query("name == 'triton'")["duration_us"])
 slow = times.pop(dtypes.index(torch.int64))
 quoted("Seven dtypes have nearly the same simulated time", max(times) < 1.15 * min(times))
-quoted("several times as long", slow > 3 * max(times))
+quoted("more than 10 times as long", slow > 10 * max(times))
 
 # %% [markdown]
 # They do not. Seven dtypes have nearly the same simulated time. A memory-bound kernel's time depends on its
 # bytes, and not on its number of elements.
 #
-# With int64, our kernel takes several times as long, because the scalar unit limits it. (The timing model
-# does not know how torch handles int64, so do not rely on that bar.) On Ascend, use int32 where you can.
+# With int64, our kernel takes more than 10 times as long, because the scalar unit limits it. (The timing
+# model does not know how torch handles int64, so do not rely on that bar.) On Ascend, use int32 where you
+# can.
 #
 # ## Fusion: moving fewer bytes
 #

@@ -498,9 +498,9 @@ slow, fast = _.simulated["duration_us"]
 quoted("more than 100 times longer", slow > 100 * fast)
 
 # %% [markdown]
-# With an atomic for each element, the simulated time is more than 100 times longer. Each atomic is a separate
-# transfer of 4 bytes, and each transfer has a fixed cost. The timing model does **not** include contention,
-# so only a device can show exactly how slow this is.
+# With an atomic for each element, the simulated time is more than 100 times longer. (The axis is
+# logarithmic.) Each atomic is a separate transfer of 4 bytes, and each transfer has a fixed cost. The timing
+# model does **not** include contention, so only a device can show exactly how slow this is.
 #
 # Now we run the fast kernel on 2²⁶ elements, next to torch.
 
@@ -510,12 +510,13 @@ lab.profile({"atomic per program": global_max, "torch": torch_max}, x)
 
 # %% tags=["figures"]
 ours, theirs = _.simulated.itertuples()
-quoted("close to the roofline bound", ours.duration_us < ours.roofline_us / 0.85)
+quoted("about 1.2 times the roofline bound", ours.duration_us / ours.roofline_us)
 
 # %% [markdown]
-# Our simulated time is close to the roofline bound. A maximum must read every element, so no kernel can be much
-# faster. torch's bar has a `*`: the model has no measurement of this kind of operator, so it assumes an ideal
-# kernel. `npulab bench` recorded the same comparison on a GPU:
+# Our simulated time is about 1.2 times the roofline bound. A maximum must read every element, so no kernel
+# can be much faster. (The solution of exercise 6 shows how to save a little more.) torch's bar has a `*`: the
+# model has no measurement of this kind of operator, so it assumes an ideal kernel. `npulab bench` recorded
+# the same comparison on a GPU:
 
 # %%
 lab.recorded("global_max", global_max)

@@ -168,7 +168,7 @@ lab.check(row_cummax, torch_cummax, negative)
 #
 # A sensor writes 0 when it has no new reading. Replace each 0 with the latest reading before it, so that
 # `[0, 5, 0, 0, -2, 0]` gives `[0, 5, 5, 5, -2, -2]`. The kernel is ready. Write the body of its combine
-# function.
+# function. Use one `return`, with `tl.where`: Huawei's compiler refuses a `return` inside an `if` here.
 
 
 # %% tags=["exercise", "scalar"]
@@ -194,7 +194,7 @@ def fill_gaps(x):
 lab.exercise("04-fill-gaps", fill_gaps)
 
 # %% [markdown] tags=["hint"]
-# Return `later`, unless it is a gap. Choose with `tl.where(condition, a, b)`.
+# Return `later`, unless it is a gap. A reading may be negative.
 
 # %% [markdown] tags=["solution"]
 # The order of the two arguments matters here, and that is allowed: a scan never swaps them.
@@ -214,9 +214,10 @@ sums, maxima, copy = _.simulated["duration_us"]
 quoted("more than 10 times longer than the copy's", min(sums, maxima) > 10 * copy)
 
 # %% [markdown]
-# Not on Ascend. The simulated times of our two scans are more than 10 times longer than the copy's. The lower
-# panel shows that the scalar unit is busy almost all the time. These kernels are not memory-bound, so
-# counting bytes does not predict their time. The compiler's report shows which line is responsible.
+# Not on Ascend. The simulated times of our two scans are more than 10 times longer than the copy's. (The axis
+# is logarithmic.) The lower panel shows that the scalar unit is busy almost all the time. These kernels are
+# not memory-bound, so counting bytes does not predict their time. The compiler's report shows which line is
+# responsible.
 
 # %%
 lab.compile_for_npu(row_cummax, negative).source

@@ -330,7 +330,7 @@ lab.exercise("05-filled", double_filled)
 
 # %% [markdown] tags=["solution"]
 # The last view is inside `x`, so PyPTO cannot know that some of its rows are unused. The valid shape stops
-# `assemble` from writing them.
+# `assemble` from writing them. Keep it no larger than the view: the verifier does not check that.
 
 # %% [markdown]
 # ## How large should a tile be?
