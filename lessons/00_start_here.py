@@ -80,7 +80,8 @@ def celsius_kernel(degrees_ptr, out_ptr, SIZE: tl.constexpr):
 
 # %% [markdown]
 # `@triton.jit` means that Python will not run this function. Triton reads its source and compiles it when it
-# is first used ("jit" means just in time). Huawei's version, **Triton-Ascend**, compiles for the NPU.
+# is first used ("jit" means just in time). Huawei's version, **Triton-Ascend**, compiles for the NPU. Its
+# last steps are done by a second program, `ascendnpu-ir`, which we call **Huawei's compiler**.
 #
 # A kernel does not receive tensors. It receives **pointers**: `degrees_ptr` is the address of the input's
 # first element. `tl.arange(0, SIZE)` makes the numbers 0, 1, 2 and so on, and adding them to the pointer
@@ -248,9 +249,10 @@ lab.exercise("00-kelvin", to_kelvin)
 lab.draw("backends", lab.backend)
 
 # %% [markdown]
-# Huawei's own compiler runs without an NPU, so every back end can show how a kernel would use the chip. We
-# have not tested the `npu` back end on an NPU. The figures in the text are for an Ascend 910B3 and
-# Triton-Ascend 3.2.0. Another chip or release can give other figures.
+# CANN is Huawei's software for the NPU, as CUDA is NVIDIA's, and "upstream" Triton is the standard version.
+# Huawei's compiler runs without an NPU, so every back end can show how a kernel would use the chip. We have
+# not tested the `npu` back end on an NPU. The figures in the text are for an Ascend 910B3 and Triton-Ascend
+# 3.2.0. Another chip or release can give other figures.
 #
 # A **simulated** time is a prediction, not a measurement. The course has a **timing model** of the chip. It
 # reads the instructions that Huawei's compiler produced, gives each one a cost, and computes when each unit
@@ -314,7 +316,7 @@ quoted(
 # | You | Read | You can then |
 # | :-- | :-- | :-- |
 # | are new to kernels | 01, 02, 03, 04, 06, 08, 11, 12 | write and debug a softmax and a matrix multiplication |
-# | come from CUDA | 01, 02, 04, 06, 07, 10, 14 | port a GPU kernel, and make it fast on Ascend |
+# | come from CUDA | 01, 02, 03, 04, 06, 07, 10, 14 | port a GPU kernel, and make it fast on Ascend |
 # | want only PyPTO, Huawei's other kernel language | 05, 09, and the PyPTO sections of 11, 12 and 13 | write and tune PyPTO kernels |
 #
 # Change any cell you like: your edits are kept when you start the course again. To get the original lesson

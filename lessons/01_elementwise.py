@@ -466,7 +466,8 @@ for dtype in (torch.float32, torch.float16, torch.bfloat16):
     lab.check(swiglu, torch_swiglu, gate, up)
 
 # %% [markdown]
-# The function $\sigma$ is `tl.sigmoid`. Inside a kernel, functions come from `tl`: you cannot call torch's.
+# The function $\sigma$ is `tl.sigmoid`, and torch's `silu(g)` is $g \cdot \sigma(g)$. Inside a kernel,
+# functions come from `tl`: you cannot call torch's.
 #
 # Notice `.to(tl.float32)`. Rounding to 16 bits after every step would increase the error. So we compute in
 # float32, which moves no extra bytes, and `tl.store` rounds once, to the dtype of the output. Always write

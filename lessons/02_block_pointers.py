@@ -464,8 +464,8 @@ lab.check(partial(copy_view, order=(1, 0)), torch.clone, transposed, expect="mis
 
 # %% [markdown]
 # On a GPU it cannot, but on Ascend it does. Huawei's compiler trusts `order`, and checks the edge of the
-# matrix on the wrong axis. The check calls this **miscompiled**: the Triton source is correct, but the code
-# that the chip would run is wrong. Huawei's manual has a rule for this:
+# matrix on the wrong axis. The check calls this **miscompiled**: in standard Triton, `order` affects only the
+# speed, but the code that this chip would run gives wrong values. Huawei's manual has a rule for this:
 # **when you swap the strides, swap `order` too**.
 #
 # ## A fast transpose

@@ -237,9 +237,9 @@ lab.draw("shared_tile")
 # \mathrm{out}_{\mathrm{place}} = \max_p x_{p \cdot \mathrm{TILE} + \mathrm{place}}
 # $$
 #
-# The load needs no mask, because the frames divide the matrix exactly. The atomic has one, so that only the
-# first `filled` rows affect the result. Integers have no −∞, so the output starts from the lowest value of
-# its dtype.
+# The load needs no mask, because the frames divide the matrix exactly. Suppose that only the first `filled`
+# rows hold real data. The atomic has a mask, so that the other rows do not affect the result. Integers have
+# no −∞, so the output starts from the lowest value of its dtype.
 
 
 # %% tags=["kernel"]
@@ -441,9 +441,9 @@ lab.compile_for_npu(global_max, x).source
 # combines each value with the value that is already there. So a run of neighbouring addresses, as in
 # `fold_max`, needs only one transfer.
 #
-# Huawei lists some limits too. These atomics support at most 32 bits, so count in int32. Across cores, you
-# cannot rely on the old value that an atomic returns, so assign positions in a list with a scan (lesson 04).
-# A program cannot wait for another in a loop, so use a second launch.
+# Huawei lists some limits too. These atomics support at most 32 bits, so count in int32. An atomic also
+# returns the value that it replaced, but do not use that value when several cores share the address. A
+# program cannot wait for another in a loop, so use a second launch.
 
 # %% [markdown] tags=["task"]
 # ### Exercise 4 (quick): the largest magnitude
@@ -600,7 +600,7 @@ lab.check(histogram, torch_count, 4 * experts[:1001], 64)  # more bins, most of 
 # %% [markdown]
 # Nothing is scalar now, and each program updates all the bins in one transfer. We compare and add as float32,
 # because Huawei's compiler runs some integer comparisons and sums on the scalar unit. Triton's built-in
-# `tl.histogram` runs there too.
+# `tl.histogram` also runs on the scalar unit.
 #
 # **Predict:** the table needs one comparison for every pair of id and bin. What happens to the time of each
 # method when we go from 16 bins to 256?
@@ -616,12 +616,12 @@ lab.profile({"atomic per id": scatter_count, "table of hits": histogram}, cases=
 direct, hits = (
     list(_.simulated.query(f"name == '{name}'")["duration_us"]) for name in ("atomic per id", "table of hits")
 )
-quoted("more than 10 times faster", direct[0] > 10 * hits[0])
+quoted("about 80 times as fast", direct[0] / hits[0], within=0.2)
 quoted("most of that gain is lost", hits[1] > 5 * hits[0])
 quoted("the same simulated time in both cases", 0.9 < direct[0] / direct[1] < 1.1)
 
 # %% [markdown]
-# With 16 bins, the table of hits is more than 10 times faster in the simulation. But its work grows with the
+# With 16 bins, the table of hits is about 80 times as fast in the simulation. But its work grows with the
 # number of bins, and at 256 bins most of that gain is lost. The direct method has the same simulated time in
 # both cases. Use the table for up to a few dozen bins, and the direct method for thousands.
 #
@@ -673,9 +673,9 @@ lab.exercise("03-sum-of-squares", sum_of_squares)
 #
 # A conversion to 8 bits often needs both the smallest value and the largest. Return the pair
 # `(x.min(), x.max())`, as two float32 tensors of shape `()`. `x` is contiguous and float32, with at least one
-# element and no NaN. Write the kernel's body, and give the two outputs their starting values with `torch.full`.
-# Load each block only once, and issue at most two atomic updates for each program. For the minimum, use
-# `tl.minimum`, `tl.min` and `tl.atomic_min`.
+# element and no NaN. Write the kernel's body, and give the two outputs their starting values with
+# `torch.full`. Load each block only once (each program may load one extra element), and issue at most two
+# atomic updates for each program. For the minimum, use `tl.minimum`, `tl.min` and `tl.atomic_min`.
 
 
 # %% tags=["exercise"]
@@ -712,8 +712,9 @@ lab.exercise("03-min-max", min_max)
 # Start from `global_max_kernel`, with two accumulators. Each needs its own identity, and so does each output.
 
 # %% [markdown] tags=["hint"]
-# One load has only one `other`, and no constant is safe for both a minimum and a maximum. But `other` does not
-# have to be a constant. Does either result change if some element of `x` is counted twice?
+# One load has only one `other`, and no constant is safe for both a minimum and a maximum. But `other` does
+# not have to be a constant. Does either result change if some element of `x` is counted twice? Or you can
+# replace the padding after the load, with `tl.where`.
 
 # %% [markdown] tags=["solution"]
 # Every element of `x` is between the minimum and the maximum, so the first element is a safe padding for both.

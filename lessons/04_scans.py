@@ -211,12 +211,13 @@ lab.profile({"row_cumsum": row_cumsum, "row_cummax": row_cummax, "plain copy": t
 
 # %% tags=["figures"]
 sums, maxima, copy = _.simulated["duration_us"]
-quoted("more than 10 times longer than the copy's", min(sums, maxima) > 10 * copy)
+quoted("about 50 times as long", sums / copy, within=0.2)
+quoted("about 50 times as long", maxima / copy, within=0.2)
 
 # %% [markdown]
-# Not on Ascend. The simulated times of our two scans are more than 10 times longer than the copy's. (The axis
-# is logarithmic.) The lower panel shows that the scalar unit is busy almost all the time. These kernels are
-# not memory-bound, so counting bytes does not predict their time. The compiler's report shows which line is
+# Not on Ascend. The simulated times of our two scans are about 50 times as long as the copy's. (The axis is
+# logarithmic.) The lower panel shows that the scalar unit is busy almost all the time. These kernels are not
+# memory-bound, so counting bytes does not predict their time. The compiler's report shows which line is
 # responsible.
 
 # %%
@@ -249,7 +250,8 @@ lab.recorded("row_cummax", row_cummax)
 # ## Any axis, either direction
 #
 # A tile may have several axes. A scan runs along the axis that you name, separately for each position on the
-# other axes. With `reverse=True` it starts from the last element.
+# other axes. With `reverse=True` it starts from the last element. The combine function's first argument then
+# represents the elements nearer to the end.
 
 # %%
 lab.draw("scan_axes")
@@ -407,7 +409,7 @@ lab.check(naive_fading, lambda x: torch_recurrence(x, 0.9 * ones), ones, expect=
 # %% [markdown]
 # One way gives 2.71 and the other 2.8. That matters, because Triton does not guarantee to work from left to
 # right. It keeps the elements in order, but may *group* them in any way. That is what allows a scan to run in
-# parallel.
+# parallel. The picture shows the same problem with four values.
 
 # %%
 lab.draw("scan_grouping")
@@ -673,9 +675,9 @@ lab.exercise("04-lowest-so-far", lowest_so_far)
 # %% [markdown] tags=["task"]
 # ### Exercise 7 (hard): a sum that starts again
 #
-# When sentences are packed one after another, a running sum must not continue from one sentence into the next.
-# `first[i]` is 1 where a sentence begins, and 0 elsewhere. The sum starts from zero for either value of
-# `first[0]`. Compute the running sum of `x` that starts again with each sentence:
+# When sentences are packed one after another, a running sum must not continue from one sentence into the
+# next. `first[i]` is 1 where a sentence begins, and 0 elsewhere. Element 0 always begins a sentence, even if
+# `first[0]` is 0. Compute the running sum of `x` that starts again with each sentence:
 #
 # ```
 # x       3  1  4  1  5  9

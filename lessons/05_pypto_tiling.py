@@ -58,7 +58,7 @@ lab.check(cap, torch.clamp_max, integers, 10)
 # `pypto.DT_FP32`. `pypto.STATIC` says that the size of that axis is fixed in the compiled kernel, so a new
 # size compiles a new kernel. The other parameters, like `limit`, are constants too.
 #
-# If you have no NPU, the result came from PyPTO's **verifier**, which runs a kernel on your own processor.
+# If you have no NPU, the result came from PyPTO's **verifier**, which runs a kernel on your computer's CPU.
 
 # %% [markdown] tags=["task"]
 # ### Exercise 1 (quick): limit both ends
@@ -200,7 +200,7 @@ lab.exercise("05-halves", larger_half)
 # `out`.
 
 # %% [markdown]
-# ## Python records the loop only once
+# ## PyPTO records the loop only once
 #
 # **Predict:** the loop below has four iterations. What does it print? (`idx_name` gives the loop's index a
 # name.)
@@ -405,9 +405,9 @@ quoted("still above the roofline bound", bands.duration_us > 1.15 * bands.roofli
 
 # %% [markdown]
 # The busiest core runs three tasks in the first case, and two in the second. So the simulated time falls from
-# about 19 µs to 15 µs. That is a small gain, so confirm it on a device. It is also still above the roofline
-# bound. The previous picture shows why: no data moves before the first task or after the last, and a task
-# loads, computes and stores in turn.
+# about 19 µs to 15 µs. By lesson 00's rule that gain is too small to trust, so measure it on an NPU. It is
+# also still above the roofline bound. The previous picture shows why: no data moves before the first task or
+# after the last, and a task loads, computes and stores in turn.
 #
 # **The time of torch comes from a different model:** this course's timing model, for a chip with fewer cores.
 # So a small difference between torch and PyPTO means nothing. On an NPU, the plot also shows measured times.
@@ -599,7 +599,7 @@ lab.exercise("05-pool", pool)
 # %% [markdown]
 # ## Recap
 #
-# Python records a PyPTO kernel and does not run it, so its loop indices are symbolic scalars. Your loops cut
+# PyPTO first records a kernel and runs it later, so its loop indices are symbolic scalars. Your loops cut
 # tensors into views, and `valid_shape` says which part of a view holds data. PyPTO cuts the views into tiles,
 # and distributes those among the cores. Write results with `out[:] = ...` or `assemble`. Large tiles are
 # faster, if they fit the UB.
