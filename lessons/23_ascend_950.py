@@ -318,12 +318,16 @@ quoted(
     ]
     == [["load", "store"], ["copy"]],
 )
+quoted("more of the UB on the 950", new.ub_bytes > old.ub_bytes)
 
 # %% [markdown]
 # Compare the vector core's columns. For the 910B, it begins with a `load` of the scores and ends with a `store` of
 # the weights, and the cube core loads these again with a fourth `nd2nz`. For the 950, the vector core has no `load`
 # and no `store`. The first `fixpipe` writes the scores straight into the UB, and one `copy` takes the weights from
 # the UB into the cube's L1. The cores still wait for each other's signals.
+#
+# Also compare the first lines of the two reports. This kernel needs more of the UB on the 950 than on the 910B. So
+# large attention tiles that fit the older chip can overflow the newer one.
 #
 # ## Counts, and no times
 #

@@ -188,6 +188,7 @@ def test_a_triton_whose_launches_cannot_be_seen_still_launches_and_says_so(on_np
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.long
 def test_an_ascend_950_is_the_default_chip_and_gets_no_simulated_time(on_npu):
     code = """
         assert "also run as compiled for 950PR_9599" in lab.check(add, torch.add, x, x).detail

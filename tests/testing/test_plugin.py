@@ -326,6 +326,7 @@ def test_a_failed_or_partial_run_keeps_the_other_figures(project, first_run, tmp
     assert kernels == [["last"], ["double_kernel"], ["double_kernel"], ["double_kernel"]]
 
 
+@pytest.mark.long
 def test_another_chip_is_checked_and_gets_no_time(project):
     ran = run(project, "--npulab", "--npulab-chip=950PR_9599", "-k", "double or as_compiled")
     # Its vector unit divides integers exactly, so the kernel that fails for the 910B3 passes.
