@@ -54,7 +54,7 @@ def test_a_learner_runs_a_lesson_and_solves_an_exercise(address, course, page):
     opening = page.get_by_role("tabpanel", name="00_start_here.ipynb")
     expect(opening.locator("h1")).to_contain_text("Start here")
 
-    opening.locator(f"a[href*='{LESSON}']").click()
+    opening.locator(f"a[href*='{LESSON}']").first.click()
     notebook = page.get_by_role("tabpanel", name=LESSON)
     expect(notebook.locator(".jp-OutputArea-output").first).to_be_attached()
     expect(page.get_by_text("Python (npulab) | Idle")).to_be_visible()
