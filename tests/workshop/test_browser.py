@@ -60,6 +60,8 @@ def test_a_learner_runs_a_lesson_and_solves_an_exercise(address, course, page):
     expect(page.get_by_text("Python (npulab) | Idle")).to_be_visible()
 
     expect(page.get_by_text("Jupyter news")).to_have_count(0)
+    expect(notebook.locator("mjx-container[display]").first).to_be_attached()
+    expect(notebook.locator("mjx-merror")).to_have_count(0)
 
     # With the saved outputs gone, whatever is seen next was made by this run.
     menu(page, "Edit", "editmenu:clear-all")
