@@ -109,7 +109,7 @@ def lower(linalg: str, chip: Chip, version: str, options: Sequence[str]) -> Outp
     """Takes Linalg as far as it goes without CANN."""
     with _folder() as work:
         (work / "kernel.mlir").write_text(linalg, encoding="utf-8")
-        show = _WITH_PLAN if version in versions.MEMORY_PLAN_COMPILERS else _WITHOUT_PLAN
+        show: Sequence[str] = _WITH_PLAN if version in versions.MEMORY_PLAN_COMPILERS else _WITHOUT_PLAN
         if chip.series.has_registers:
             show = _WITH_REGISTERS
         flags = [

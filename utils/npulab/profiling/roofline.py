@@ -110,7 +110,8 @@ class _Counter(dry_run.Listener):
             return
         module = require_accepted(launch, self.chip.name, backends.active().compiler).module
         shared = Shared(launcher.blocks_of(launch, module), vector_cores=len(module.entries))
-        self.totals, self.tensors = Counter[Any](), {}
+        self.totals = Counter[Any]()
+        self.tensors: dict[Value, Any] = {}
         for function, sub_block in launcher.cores_of(module):
             self.tensors |= tensor_parameters(launch, function)
             given = launcher.parameters(function, launch)

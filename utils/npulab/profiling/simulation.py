@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import pandas as pd
 import torch
@@ -198,6 +198,10 @@ class Simulation:
         return "\n".join([*lines, *map(str, self.advice)])
 
 
+@overload
+def simulate(fn: Callable[..., Any], *inputs: Any, chip: None = None) -> Simulation: ...
+@overload
+def simulate(fn: Callable[..., Any], *inputs: Any, chip: str) -> Simulation | roofline.Bound: ...
 def simulate(fn: Callable[..., Any], *inputs: Any, chip: str | None = None) -> Simulation | roofline.Bound:
     """Predicts the time of each Triton launch, torch operator or PyPTO launch in `fn(*inputs)`.
 

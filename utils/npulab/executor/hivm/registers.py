@@ -157,7 +157,7 @@ def _reduce(op: Op) -> Function:
 
     def reduce(x: Any, mask: Any) -> Any:
         x = as_numbers(x)
-        idle = dict(zip((np.maximum, np.minimum), limits(x.dtype), strict=True)).get(function, 0)
+        idle = limits(x.dtype)[function is np.minimum] if kind.endswith(("max", "min")) else 0
         total = function.reduce(np.where(mask, x, x.dtype.type(idle)), -1, x.dtype, keepdims=True)
         return _resized(total.astype(dtype), count, 0)
 
