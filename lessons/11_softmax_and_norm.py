@@ -35,7 +35,7 @@ import triton.language as tl
 lab.draw("softmax_row")
 
 # %% [markdown]
-# We write the left side first:
+# We start with the plain formula, on the left of the picture. Its `weights` are the weights before the division:
 #
 # $$
 # \mathrm{weights}_i = e^{x_i} \qquad \mathrm{out}_i = \frac{\mathrm{weights}_i}{\sum_j \mathrm{weights}_j}
@@ -200,30 +200,32 @@ lab.exercise("11-log-softmax", log_softmax)
 # ## Is it fast?
 #
 # This kernel reads the matrix once and writes it once, as a copy does. So the time of a copy is our target. We
-# simulate 16,384 rows of 4,096 numbers, which is a common width in real models. The timing model needs no values,
-# so `torch.empty` is enough. We start 40 programs, one for each vector core of the simulated chip.
+# simulate 65,536 rows of 1,024 numbers. The timing model needs no values, so `torch.empty` is enough. We start 40
+# programs, one for each vector core of the simulated chip.
 
 # %%
 large = torch.empty(16384, 4096, device=lab.device)
-lab.simulate(partial(row_softmax, programs=40), large)
+lab.simulate(partial(row_softmax, programs=40), large.view(-1, 1024))
 
 # %% tags=["figures"]
 quoted("well above the roofline bound", _.duration_us > 1.2 * _.roofline_us)
+quoted("No pipe is busy all the time", max(_.pipes_us.values()) < 0.8 * _.duration_us)
 
 # %% [markdown]
-# The simulated time is well above the roofline bound, which here is the time of a copy. Look at the row of the
-# scalar unit: it takes part in every iteration, although the kernel has no scalar loop.
+# The simulated time is well above the roofline bound, which here is the time of a copy. No pipe is busy all the
+# time, because the pipes wait for each other. The scalar unit works in every iteration too, although the kernel has
+# no scalar loop.
 #
-# The cause is the result of each reduction. The vector unit computes the maximum, but `tl.max` of a
-# one-dimensional tile returns a **scalar**: a single number, not a tile. Scalars belong to the scalar unit. So
-# the scalar unit waits for the maximum, reads it from the UB, and passes it back to the vector unit for the
-# subtraction. The same happens for the sum. The vector unit is idle during both waits, in every row.
+# The vector unit computes the maximum, but `tl.max` of a one-dimensional tile returns a **scalar**: a single
+# number, not a tile. So the scalar unit waits for the maximum, reads it from the UB, and passes it back to the
+# vector unit for the subtraction. The same happens for the sum. Each row pays for both waits, and for starting its
+# own two transfers.
 #
 # ## Several rows in a tile
 #
 # To avoid the waits, we keep the result of each reduction as a tile. We load `ROWS` rows at once, and reduce
 # along axis 1. With `keep_dims=True` the result has the shape `(ROWS, 1)`, as with `keepdim` in torch. It stays
-# in the UB, and the vector unit broadcasts it along each row.
+# in the UB, and the vector unit broadcasts it along each row. This helps only when a tile has two rows or more.
 #
 # The last tile may now have too few rows, so the mask has a range for each axis. The extra rows hold only −∞ and
 # give NaN, but they are never stored. `tile_shape` chooses as many rows as fit in `tile` elements. It allows at
@@ -272,7 +274,7 @@ quoted("Rows of 16,384 float32 numbers fit, and rows of 32,768 do not", fits == 
 # it. Rows of 16,384 float32 numbers fit, and rows of 32,768 do not. The last exercise handles longer rows.
 #
 # **Predict:** we compare both kernels with the same steps written in torch, with torch's own softmax, and with a
-# copy. The second case has the same number of elements, in shorter rows. Which time changes most?
+# copy. One case has the same number of elements in longer rows. Which time changes most?
 
 
 # %%
@@ -299,8 +301,8 @@ quoted("so it is much slower", us["one row"]["rows of 1,024"] > 1.5 * us["one ro
 
 # %% [markdown]
 # With several rows in a tile, the simulated time is close to the copy's. The arithmetic runs while the transfers
-# run, so more tuning can gain little. With one row, the waits are the same for a row of
-# any length. The second case has four times as many rows, so it is much slower.
+# run, so more tuning can gain little. With one row, each row has the same fixed costs, whatever its length. Long
+# rows hide them. The second case has four times as many rows, so it is much slower.
 #
 # The five torch steps read the matrix five times and write it three times, which is four times as many bytes.
 # `torch.softmax` is already one fused kernel. The timing model has no measurement of it and assumes an ideal
@@ -437,8 +439,8 @@ lab.recorded("rms_norm", rms_norm)
 # %% [markdown] tags=["task"]
 # ### Exercise 4 (quick): the variance of a row
 #
-# LayerNorm, the older relative of RMSNorm, needs each row's variance: the mean of the squares of `centred`. Compute
-# `variance`, with the shape `(ROWS, 1)`.
+# LayerNorm, an older and similar operator, needs each row's variance: the mean of the squares of `centred`. Compute
+# `variance`, with the shape `(ROWS, 1)`. The padding must not count.
 
 
 # %% tags=["exercise"]
@@ -550,9 +552,10 @@ lab.check(pypto_rms_norm, torch_rms_norm, scores, weight)
 lab.simulate(pypto_softmax, torch.empty(192, 4096, device=lab.device))
 
 # %% [markdown]
-# Each bar is a task on one core. With whole rows in a tile, no task needs the result of another, and all the vector
-# cores work at the same time. Now try `set_vec_tile_shapes(8, 1024)` in the kernel. Each row is then cut into four
-# parts. Each reduction must combine the parts, so tasks wait for each other, and the time grows.
+# Each bar is a task on one core. With whole rows in a tile, no task needs the result of another. The matrix is
+# small, so most of the time passes before and between the tasks. Now try `set_vec_tile_shapes(8, 1024)` in the
+# kernel. Each row is then cut into four parts. Each reduction must combine the parts, so tasks wait for each other,
+# and the time grows.
 #
 # These times come from PyPTO's own cost model, so do not compare them closely with those of the Triton kernels.
 #

@@ -40,8 +40,7 @@ lab.draw("whole_model")
 # %% [markdown] tags=["task"]
 # ### Exercise 1 (quick): the model's first step
 #
-# Write the look-up as a kernel. `table` has rows of `width` numbers. Load `row`: the row whose number is this token's
-# id, which is in `ids`.
+# Write the look-up as a kernel. `table` has rows of `width` numbers. Load `row`, which is `table[ids[token]]`.
 
 
 # %% tags=["exercise"]
@@ -131,9 +130,9 @@ HEAD_DIM = config.hidden_size // config.num_attention_heads
 # You have seen all five, so we describe only what changes. Between the kernels, every tensor is an fp16 matrix
 # with one row for each token. The heads of a token are next to each other in its row, so we never transpose.
 #
-# RMSNorm is the kernel of lesson 11, and SwiGLU is the kernel of [lesson 01](01_elementwise.ipynb). The
-# conversion to fp32 is necessary here. Some values in this model are above 10,000, and their squares do not fit
-# in fp16.
+# RMSNorm is the kernel of lesson 11, but with one row in a tile, because a decoding step has only one row. SwiGLU
+# is the kernel of [lesson 01](01_elementwise.ipynb). The conversion to fp32 is necessary here. Some values in this
+# model are above 10,000, and their squares do not fit in fp16.
 
 
 # %% tags=["kernel"]
@@ -175,9 +174,9 @@ def swiglu(gate, up):
 
 
 # %% [markdown]
-# `linear` computes `x @ weight.T`, with the loop of lesson 12. A decoding step has one token, so its tiles have only 16
-# rows, which is the size of the cube unit's blocks. A long prompt gets higher tiles, so that it loads the weights
-# fewer times. Two helpers load and store a tile of any matrix.
+# `linear` computes `x @ weight.T`, with the loop of lesson 12. A decoding step has one token, so its tiles have
+# only 16 rows, which is the size of the cube unit's blocks. A long prompt gets tiles with more rows, so that it
+# loads the weights fewer times. Two helpers load and store a tile of any matrix.
 
 
 # %% tags=["setup"]
@@ -329,7 +328,7 @@ def attention_kernel(
         store_tile(out_ptr, tokens, heads * DIM, first, head * DIM, mix / total[:, None])
 
 
-def attention(q, k, v, tile=(16, 64)):
+def attention(q, k, v, tile=(32, 64)):  # with 16 queries, the compiler makes a scalar loop
     tokens, heads, group = len(q), q.shape[1] // HEAD_DIM, q.shape[1] // k.shape[1]
     out = torch.empty_like(q)
     grid = (min(lab.cube_cores, heads * triton.cdiv(tokens, tile[0])),)
@@ -447,9 +446,10 @@ def generate(model, text, count, layer=layer):
 
 
 # %% [markdown]
-# **Predict:** how will the model continue this text? Then try your own prompt, of any length and in any language, and
-# any `count`. On `cpu` each token takes a few seconds, because that back end checks the address of every weight that a
-# kernel loads. A long prompt takes longer before its first token. The model learned mostly from English.
+# **Predict:** how will the model continue this text? Then try your own prompt, in any language, and another
+# `count`. The whole text may have up to `MAX_TOKENS` tokens. On `cpu` each token takes a few seconds, because that
+# back end checks the address of every weight that a kernel loads. A long prompt takes longer before its first
+# token. The model learned mostly from English.
 
 # %%
 text = new_text("Water is made of hydrogen")
@@ -561,8 +561,8 @@ quoted("many times its roofline bound", plain.duration_us > 4 * plain.roofline_u
 # start, however little it does.
 #
 # A real step would take longer than this. The timing model assumes that each small launch finds its weights in the
-# L2 cache, but all the weights together are larger than that cache. It also leaves out the time that Python needs
-# to make each launch.
+# L2 cache, but all the weights together are larger than that cache. The bound makes the same assumption. It also
+# leaves out the time that Python needs to make each launch.
 
 # %% [markdown]
 # ## Fusing launches
@@ -689,7 +689,7 @@ quoted(
 #
 # ## Exercises
 #
-# These need no model weights. Run the first code cell, and the cell that defines `load_tile` and
+# These need no model weights. Run the cells down to the first imports, and the cell that defines `load_tile` and
 # `store_tile`. All tensors are contiguous and fp16, unless the task says otherwise.
 
 # %% [markdown] tags=["task"]

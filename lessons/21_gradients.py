@@ -27,7 +27,7 @@ import triton.language as tl
 lab.draw("backward_flow")
 
 # %% [markdown]
-# For an element-wise function, the chain rule multiplies `grad` by the function's slope. Here is the activation
+# For an elementwise function, the chain rule multiplies `grad` by the function's slope. Here is the activation
 # SiLU, where $s$ is the sigmoid of $x$:
 #
 # $$
@@ -222,14 +222,15 @@ lab.exercise("21-scaled", Scaled.apply)
 lab.draw("norm_backward")
 
 # %% [markdown]
-# The mean runs along a row, inside one tile, as before. But `grad_weight` sums down the columns, over rows that
+# The mean `along` runs along a row, inside one tile, as before. But `grad_weight` sums down the columns, over rows that
 # belong to different programs. An `atomic_add` for each row would work, as in [lesson 03](03_atomics.ipynb), but
 # the order of its additions is not fixed, so the last digits would change from run to run. Our grid allows a
 # better method. There are only as many programs as cores. So each program can keep a running total in its UB, and
 # store it once, to its own row of a small matrix. torch then adds up those few rows.
 #
 # The forward kernel is that of lesson 11. The backward kernel computes `scale` again from `x`, which it must load
-# anyway. It holds more tiles at once, so we make them half as large.
+# anyway. It holds more tiles at once, so its tiles must be half as large, unless the numbers have 16 bits and the
+# rows are short.
 
 
 # %% tags=["kernel"]
@@ -268,7 +269,7 @@ def rms_norm_backward_kernel(
 ):  # fmt: skip
     col = tl.arange(0, BLOCK)[None, :]
     weight = tl.load(weight_ptr + col, mask=col < cols, other=0).to(tl.float32)
-    total = tl.zeros((ROWS, BLOCK), tl.float32)
+    total = tl.zeros((1, BLOCK), tl.float32)
     for first in range(tl.program_id(0) * ROWS, rows, tl.num_programs(0) * ROWS):
         row = first + tl.arange(0, ROWS)[:, None]
         mask = (row < rows) & (col < cols)
@@ -276,18 +277,18 @@ def rms_norm_backward_kernel(
         grad = tl.load(grad_ptr + row * cols + col, mask=mask, other=0).to(tl.float32)
         scale = tl.rsqrt(tl.sum(x * x, axis=1, keep_dims=True) / cols + eps)
         unit = x * scale
-        total += grad * unit
+        total += tl.sum(grad * unit, axis=0, keep_dims=True)
         grad_unit = grad * weight
         along = tl.sum(grad_unit * unit, axis=1, keep_dims=True) / cols
         tl.store(grad_x_ptr + row * cols + col, scale * (grad_unit - unit * along), mask=mask)
-    total = tl.sum(total, axis=0, keep_dims=True)
     tl.store(totals_ptr + tl.program_id(0) * cols + col, total, mask=col < cols)
 
 
 def rms_norm_backward(grad, x, weight, eps=1e-6):
     grad, x, weight = grad.contiguous(), x.contiguous(), weight.contiguous()
     eps = max(eps, 1e-37)  # with 0, the extra rows of the last tile would add NaN to the total
-    programs, height, width = plan_rows(x, 4096)
+    has_room = x.element_size() == 2 and x.shape[1] <= 2048
+    programs, height, width = plan_rows(x, 8192 if has_room else 4096)
     grad_x = torch.empty_like(x)
     totals = x.new_empty((programs, x.shape[1]), dtype=torch.float32)
     rms_norm_backward_kernel[(programs,)](grad, x, weight, grad_x, totals, *x.shape, eps, height, width)
@@ -295,7 +296,8 @@ def rms_norm_backward(grad, x, weight, eps=1e-6):
 
 
 # %% [markdown]
-# The backward pass reads two matrices and writes one. So does an addition, which is therefore our target.
+# The backward pass reads two matrices and writes one. So does an addition, which is therefore our target. Each case
+# names its dtype and the length of its rows.
 
 
 # %%
@@ -305,23 +307,25 @@ def norm_inputs(cols, dtype):
 
 
 lab.profile(
-    {"backward pass": rms_norm_backward, "addition": lambda grad, x, weight: grad + x},
+    {"backward": rms_norm_backward, "addition": lambda grad, x, weight: grad + x},
     cases={
-        "float32, rows of 4,096": norm_inputs(4096, torch.float32),
-        "float16, rows of 4,096": norm_inputs(4096, torch.float16),
-        "float16, rows of 1,024": norm_inputs(1024, torch.float16),
+        "fp32, 4,096": norm_inputs(4096, torch.float32),
+        "fp16, 4,096": norm_inputs(4096, torch.float16),
+        "fp16, 2,048": norm_inputs(2048, torch.float16),
     },
 )
 
 # %% tags=["figures"]
 us = _.simulated.set_index(["case", "name"])["duration_us"].unstack()
-share = 100 * us["addition"] / us["backward pass"]
-quoted("comes closest in float32", share.idxmax() == "float32, rows of 4,096")
+share = 100 * us["addition"] / us["backward"]
+quoted("is close to the addition's", min(share["fp32, 4,096"], share["fp16, 2,048"]) > 85)
+quoted("about 73% of its speed", share["fp16, 4,096"])
 
 # %% [markdown]
-# The backward pass comes closest in float32. In float16 the transfers take half as long, but the arithmetic is the
-# same, so the vector unit sets the time. And a tile of 4,096 elements is only one long row. Its reductions give
-# single numbers, so the vector unit also waits for the scalar unit, as in lesson 11.
+# In float32, and for the shorter rows in float16, the simulated time is close to the addition's. The long float16
+# rows reach only about 73% of its speed. In float16 the transfers take half as long, but the arithmetic is the
+# same, so it has no time to spare. And a tile now holds only one row, so the vector unit waits for the scalar unit,
+# as in lesson 11. Two such rows leave no room in the UB for double buffering.
 
 # %% [markdown] tags=["task"]
 # ### Exercise 3 (quick): the backward pass of softmax
@@ -484,7 +488,7 @@ lab.draw("training_losses", ours, theirs, lab.backend)
 #
 # A language model ends with a score for each token of its vocabulary. The **cross-entropy** loss of a row is small
 # when the correct token, its `label`, has the highest score. It needs the row's **log-sum-exp**, `lse`. The gradient
-# is the softmax, less `hit`, which is 1 in the label's column and 0 elsewhere:
+# is the softmax minus `hit`, which is 1 in the label's column and 0 elsewhere:
 #
 # $$
 # \begin{aligned}
@@ -550,6 +554,10 @@ def torch_cross_entropy(x, labels):
     return F.cross_entropy(x, labels, reduction="none")
 
 
+def in_steps(x, labels):
+    return torch.logsumexp(x, dim=1) - x.gather(1, labels[:, None])[:, 0]
+
+
 def both_passes(loss):
     return lambda x, labels: torch.autograd.grad(loss(x, labels).mean(), x)
 
@@ -559,7 +567,7 @@ lab.check(CrossEntropy.apply, torch_cross_entropy, x, labels[:50], backward=True
 
 scores = torch.empty(4096, 8192, device=lab.device, requires_grad=True)
 lab.profile(
-    {"fused": both_passes(CrossEntropy.apply), "torch": both_passes(torch_cross_entropy)}, scores, labels
+    {"fused": both_passes(CrossEntropy.apply), "torch, in steps": both_passes(in_steps)}, scores, labels
 )
 
 # %% tags=["figures"]
@@ -567,9 +575,9 @@ fused_us, torch_us = _.simulated["duration_us"]
 quoted("the shorter simulated time", fused_us < torch_us)
 
 # %% [markdown]
-# Our kernels move the matrix three times: each pass reads it, and the backward pass writes its gradient. torch moves
-# it more often, because it also writes and reads the log-softmax, and the gradient of that. So the fused form has
-# the shorter simulated time, and it needs no memory for those two matrices.
+# Our kernels move the matrix three times: each pass reads it, and the backward pass writes its gradient. When
+# autograd differentiates the same formula, each of its steps writes a whole matrix, which the next step reads. So
+# the fused form has the shorter simulated time, and it needs no memory for those matrices.
 #
 # Our kernels hold a whole row in the UB, which is too small for a real vocabulary. Exercise 5 removes that limit.
 #
@@ -641,8 +649,8 @@ lab.exercise("21-swiglu", SwiGLU.apply)
 # %% [markdown] tags=["task"]
 # ### Exercise 5 (hard): cross-entropy over a whole vocabulary
 #
-# `scores` is a float32 matrix with a row for each token and a column for each word, and rows may be 50,000
-# long, which is more than the UB holds. `labels` is an int64 vector with the correct column for each row.
+# `scores` is a float32 matrix with a row for each token and a column for each token of the vocabulary, and rows may
+# be 50,000 long, which is more than the UB holds. `labels` is an int64 vector with the correct column for each row.
 # Return two float32 tensors:
 #
 # - `loss`, of shape `(rows,)`, which is `-log_softmax(scores)[row, label]`;
@@ -650,7 +658,7 @@ lab.exercise("21-swiglu", SwiGLU.apply)
 #   is the gradient of that row's loss.
 #
 # Scores may be large, or all far below zero. You may read `scores` three times, and write `grad` once. There
-# must be no scalar loop, with either version of the compiler.
+# must be no scalar loop, also with the older compiler, so compare the columns as `loss_backward_kernel` does.
 
 
 # %% tags=["exercise"]

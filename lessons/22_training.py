@@ -27,22 +27,22 @@ import triton.language as tl
 #
 # $$
 # \begin{aligned}
-# \mathrm{out} &= x \cdot \mathrm{weight}^T \\
-# \mathrm{grad}_x &= \mathrm{grad} \cdot \mathrm{weight} \\
-# \mathrm{grad}_{\mathrm{weight}} &= \mathrm{grad}^T \cdot x
+# \mathrm{out} &= x \text{ @ } \mathrm{weight}^T \\
+# \mathrm{grad}_x &= \mathrm{grad} \text{ @ } \mathrm{weight} \\
+# \mathrm{grad}_{\mathrm{weight}} &= \mathrm{grad}^T \text{ @ } x
 # \end{aligned}
 # $$
 #
-# You can find both from the shapes. A gradient has the shape of its input, and only one product of the other two
-# matrices gives that shape.
+# You can find both from the shapes. A gradient has the shape of its input, and if the three sizes differ, only one
+# product of the other two matrices gives that shape.
 
 # %%
 lab.draw("linear_backward")
 
 # %% [markdown]
 # The three products have the same amount of arithmetic, and differ in which matrix is transposed. So one kernel
-# can compute them all. It is the kernel of lesson 12, with a flag for each input. With `FLIP`, `load_tile` loads the
-# tile as it lies in memory, and transposes it in the core. The launcher sets the flags from the strides.
+# can compute them all. It is the kernel of lesson 12, with a switch for each input. With `FLIP`, `load_tile` loads the
+# tile as it lies in memory, and transposes it in the core. The launcher sets the switches from the strides.
 
 
 # %% tags=["setup"]
@@ -191,14 +191,14 @@ quoted("The copy is an extra kernel", copied > three[-1])
 
 # %% [markdown]
 # The three products have almost the same simulated time. A cube core can transpose a tile while it moves the tile
-# from L1 to L0, so the flags add no step. The copy is an extra kernel, which reads and writes the whole matrix.
+# from L1 to L0, so the switches add no step. The copy is an extra kernel, which reads and writes the whole matrix.
 #
 # ## Attention: save one number for each query
 #
-# The backward pass of attention needs the softmax's weights. But flash attention never stores their table, and
-# that is why it fits in memory. So we compute each tile of weights a second time. This is called
-# **recomputation**. As with the cross-entropy of lesson 21, one saved number for each row is enough: the
-# log-sum-exp of its scores, `lse`. For query $i$ and a visible key $j$:
+# The backward pass of attention needs the softmax's weights. But flash attention never stores their table, and that
+# is why it fits in memory. So we compute each tile of weights a second time. This is called **recomputation**. As
+# with the cross-entropy of lesson 21, one saved number for each row is enough: the log-sum-exp of its scores,
+# `lse`. Between two vectors, a dot means their dot product. For query $i$ and a visible key $j$:
 #
 # $$
 # \begin{aligned}
@@ -362,8 +362,9 @@ def grad_q_kernel(
 
 # %% [markdown]
 # The second kernel keeps a tile of keys, and loops over the queries that can see them: from the diagonal to the
-# end. It computes its tiles transposed, with a row for each key, so that both sums are ordinary products. The padded
-# queries of the last tile would now be part of these sums, so the mask must hide them too.
+# end. It computes its tiles transposed, with a row for each key, so that both sums are ordinary products. The
+# padded queries of the last tile are now part of these sums. Their zeros would add nothing, but on Ascend the
+# compiled `tl.dot` does not compute their scores, which may then hold NaN. So the mask hides them too.
 
 
 # %%
@@ -379,7 +380,8 @@ def grad_kv_kernel(
         v = load_rows(v_ptr, head, first, tokens, TILE, DIM)
 
         grad_k, grad_v = tl.zeros((TILE, DIM), tl.float32), tl.zeros((TILE, DIM), tl.float32)
-        for start in range(first, tokens, TILE):
+        for step in range(tl.cdiv(tokens - first, TILE)):  # compiler 1.0.0 crashes unless it counts from 0
+            start = first + step * TILE
             queries = start + tl.arange(0, TILE)
             q = load_rows(q_ptr, head, start, tokens, TILE, DIM)
             grad = load_rows(grad_ptr, head, start, tokens, TILE, DIM)
@@ -449,12 +451,12 @@ lab.simulate(both_passes, *(half(16, 1024, 64, requires_grad=True) for _ in rang
 
 # %% tags=["figures"]
 forward_us, *backward_us = _.table["duration_us"]
-quoted("take longer than the forward kernel", sum(backward_us) > forward_us)
+quoted("about twice as long as the forward kernel", 1.6 < sum(backward_us) / forward_us < 2.4)
 
 # %% [markdown]
-# The backward kernels have seven products, and two of them repeat the other kernel's. So together they take longer than
-# the forward kernel. In return, the forward pass saved only one number for each query, and not a whole row of weights.
-# These kernels have the simplest form, with small tiles. Lesson 13 shows how to tune such kernels.
+# The backward kernels have seven products, and two of them repeat the other kernel's. But together they take only
+# about twice as long as the forward kernel. With these small tiles the cube unit is mostly idle, so the waits set
+# the time, and not the number of products. Lesson 13 shows how to tune such kernels.
 #
 # ## The rest of the model
 #
@@ -482,7 +484,7 @@ def rms_norm_backward_kernel(
 ):  # fmt: skip
     col = tl.arange(0, BLOCK)[None, :]
     weight = tl.load(weight_ptr + col, mask=col < cols, other=0).to(tl.float32)
-    total = tl.zeros((ROWS, BLOCK), tl.float32)
+    total = tl.zeros((1, BLOCK), tl.float32)
     for first in range(tl.program_id(0) * ROWS, rows, tl.num_programs(0) * ROWS):
         row = first + tl.arange(0, ROWS)[:, None]
         mask = (row < rows) & (col < cols)
@@ -490,11 +492,10 @@ def rms_norm_backward_kernel(
         grad = tl.load(grad_ptr + row * cols + col, mask=mask, other=0).to(tl.float32)
         scale = tl.rsqrt(tl.sum(x * x, axis=1, keep_dims=True) / cols + eps)
         unit = x * scale
-        total += grad * unit
+        total += tl.sum(grad * unit, axis=0, keep_dims=True)
         grad_unit = grad * weight
         along = tl.sum(grad_unit * unit, axis=1, keep_dims=True) / cols
         tl.store(grad_x_ptr + row * cols + col, scale * (grad_unit - unit * along), mask=mask)
-    total = tl.sum(total, axis=0, keep_dims=True)
     tl.store(totals_ptr + tl.program_id(0) * cols + col, total, mask=col < cols)
 
 
@@ -516,7 +517,8 @@ def rms_norm(x, weight, eps=1e-6):
 def rms_norm_backward(grad, x, weight, eps=1e-6):
     grad, x, weight = grad.contiguous(), x.contiguous(), weight.contiguous()
     eps = max(eps, 1e-37)  # with 0, the extra rows of the last tile would add NaN to the total
-    programs, height, width = plan_rows(x, 4096)
+    has_room = x.element_size() == 2 and x.shape[1] <= 2048
+    programs, height, width = plan_rows(x, 8192 if has_room else 4096)
     grad_x = torch.empty_like(x)
     totals = x.new_empty((programs, x.shape[1]), dtype=torch.float32)
     rms_norm_backward_kernel[(programs,)](grad, x, weight, grad_x, totals, *x.shape, eps, height, width)
@@ -659,11 +661,11 @@ torch_ops = SimpleNamespace(
 # %% [markdown]
 # ## Mixed precision
 #
-# The cube unit wants fp16, but fp16 is not enough for training, for two reasons. First, a step of the optimiser is
-# often smaller than the distance between two fp16 numbers, so it would change nothing. We therefore keep **master
-# weights** in fp32, and give the kernels an fp16 copy. Second, fp16 rounds a gradient below 2⁻²⁵ to 0. So we
-# multiply the loss by a large number, which multiplies every gradient, and divide again in fp32. This is **loss
-# scaling**.
+# The cube unit is fastest with 16-bit numbers, but fp16 is not enough for training, for two reasons. First, a step
+# of the optimiser is often smaller than the distance between two fp16 numbers, so it would change nothing. We
+# therefore keep **master weights** in fp32, and give the kernels an fp16 copy. Second, fp16 rounds a gradient below
+# 2⁻²⁵ to 0. So we multiply the loss by a large number, which multiplies every gradient, and divide again in fp32.
+# This is **loss scaling**.
 
 # %% [markdown] tags=["task"]
 # ### Exercise 3 (quick): update the master weights
@@ -749,23 +751,22 @@ lab.draw("transformer_losses", ours, theirs, wrong, lab.backend)
 # %% tags=["figures"]
 gaps = [(torch.tensor(run) - torch.tensor(theirs)).abs().max() for run in (ours, wrong)]
 quoted("The wrong model learns too", wrong[-1] < wrong[0] / 2)
-quoted("more than ten times as far", gaps[1] > 10 * gaps[0] and gaps[1] > 0.02)
+quoted("more than ten times ours", gaps[1] > 10 * gaps[0] and gaps[1] > 0.02)
 
 # %% [markdown]
 # Our dots lie on torch's line. The right panel shows the distance between them. It is not 0, because the two
 # versions round differently, and each step starts from the results of the last.
 #
-# The wrong model learns too, and its curve alone would look normal. But it moves more than ten times as far from
-# torch's. So a
-# falling loss does not prove that a backward pass is right. Check each operator's gradients first, and then compare a
-# short training run with a reference.
+# The wrong model learns too, and its curve alone would look normal. But its distance from torch's loss is more than
+# ten times ours. So a falling loss does not prove that a backward pass is right. Check each operator's gradients
+# first, and then compare a short training run with a reference.
 #
 # ## Exercises
 #
 # These use `load_tile`, `store_tile`, `load_rows` and `store_rows` from above. All inputs are contiguous.
 
 # %% [markdown] tags=["task"]
-# ### Exercise 4 (medium): a small weight and many tokens
+# ### Exercise 4 (medium): a small weight matrix and many tokens
 #
 # `grad` and `x` are fp16, with 128 columns and a row for each token. `grad.T @ x` is then a single tile, so
 # `matmul` computes it on one core. Give each program a share of the tokens, and let it store its own fp32 total. The
@@ -777,7 +778,8 @@ quoted("more than ten times as far", gaps[1] > 10 * gaps[0] and gaps[1] > 0.02)
 def weight_grad_kernel(grad_ptr, x_ptr, totals_ptr, tokens, TILE: tl.constexpr):
     total = tl.zeros((128, 128), tl.float32)
     # BEGIN SOLUTION
-    for first in range(tl.program_id(0) * TILE, tokens, tl.num_programs(0) * TILE):
+    for step in range(tl.cdiv(tl.cdiv(tokens, TILE) - tl.program_id(0), tl.num_programs(0))):
+        first = (step * tl.num_programs(0) + tl.program_id(0)) * TILE
         grad = load_tile(grad_ptr, 128, tokens, 0, first, 128, TILE, True)
         x = load_tile(x_ptr, tokens, 128, first, 0, TILE, 128, False)
         total = tl.dot(grad, x, total)
@@ -798,7 +800,8 @@ def weight_grad(grad, x):
 lab.exercise("22-weight-grad", weight_grad)
 
 # %% [markdown] tags=["hint"]
-# The tokens are the axis K of this product. Distribute its tiles over the programs with our usual loop.
+# The tokens are the axis K of this product. Distribute its tiles over the programs: each takes every
+# `tl.num_programs(0)`-th tile, from its own id. Let the loop count its steps from 0, or the older compiler crashes.
 
 # %% [markdown] tags=["hint"]
 # `grad.T` has 128 rows and `tokens` columns. Give those sizes to `load_tile`, with `FLIP` true. Start no more
@@ -806,7 +809,8 @@ lab.exercise("22-weight-grad", weight_grad)
 
 # %% [markdown] tags=["solution"]
 # This is called split-K. It is the method of RMSNorm's `grad_weight` in lesson 21: one total for each core, and a
-# small sum at the end. The gradient of a small weight needs it, because its K is the number of tokens in the batch.
+# small sum at the end. The gradient of a small weight matrix needs it, because its K is the number of tokens in the
+# batch.
 
 # %% [markdown] tags=["task"]
 # ### Exercise 5 (hard): values that several heads share

@@ -84,7 +84,7 @@ EXERCISES = [
     Exercise("22-descend", tr("update the master weights"), _descend, _updates),
     Exercise(
         "22-weight-grad",
-        tr("a small weight and many tokens"),
+        tr("a small weight matrix and many tokens"),
         lambda grad, x: grad.float().T @ x.float(),
         _tokens,
         # Sums of many terms in another order differ by this much, also near 0.
