@@ -6,8 +6,8 @@
 #
 # In this lesson you take three of the course's kernels to the new chip, and compare the compiler's reports for
 # both chips. You will learn which advice of [lesson 06](06_unified_buffer.ipynb) and [lesson
-# 07](07_vector_or_scalar.ipynb) still holds, and how to keep one kernel right for both chips. The third kernel is
-# the attention of [lesson 13](13_attention.ipynb).
+# 07](07_vector_or_scalar.ipynb) still holds, and how to keep one kernel right for both chips. The third kernel
+# is a short form of the attention of [lesson 13](13_attention.ipynb).
 
 # %% tags=["setup"]
 import npulab as lab
@@ -150,8 +150,8 @@ new.ir
 # The mask of `tl.load` is something else. It still becomes the length of a transfer, so it must still be a plain
 # range such as `i < n`.
 #
-# A kernel that was tuned for the 950 can fail on the 910B. Triton-Ascend allows a block that is
-# no power of two, so we fill the UB of the 950 with 20,480 elements.
+# A kernel that was tuned for the 950 can fail on the 910B. Triton-Ascend allows a block that is not a power of
+# two, so we fill the UB of the 950 with 20,480 elements.
 
 # %%
 largest = partial(swiglu, block=20480)
@@ -169,8 +169,8 @@ quoted(
 #
 # ## What is still scalar?
 #
-# The second kernel joins two of lesson 07. It looks up int64 ids in a table, and gives zero for each id that is
-# not below a limit.
+# The second kernel combines two kernels of lesson 07. It looks up int64 ids in a table, and gives zero for each
+# id that is not below a limit.
 #
 # **Predict:** on the 910B, the comparison and the lookup are scalar loops. Which of them remains one on the 950?
 
@@ -209,10 +209,10 @@ quoted(
 # %% [markdown]
 # Only the lookup. The 950 adds and compares int64 values in registers, so it does not need the casts of lesson 07.
 #
-# For the lookup, the 950 has a second way to run vector code. It can run many **threads**, each with an address of
-# its own, as a GPU does. This is called **SIMT**: single instruction, multiple threads. The launch option
-# `compile_mode="unstructured_in_simt"` gives such loads and stores to threads. Later releases of
-# Triton-Ascend make it the default.
+# For the lookup, the 950 has a second way to run vector code. It can run many **threads**, each with an address
+# of its own, as a GPU does. This is called **SIMT**: single instruction, multiple threads. The launch option
+# `compile_mode="unstructured_in_simt"` gives such loads and stores to threads. Newer releases of Triton-Ascend
+# than the course's 3.2.0 have made it the default.
 
 # %%
 in_threads = partial(lookup, compile_mode="unstructured_in_simt")
@@ -257,15 +257,15 @@ lab.exercise("23-pages", pages)
 # A million fits in a smaller integer type.
 
 # %% [markdown] tags=["solution"]
-# Both chips divide int32 tiles on the vector unit. The 910B does so in float32, which is exact only below 2²⁴. The
-# 950 has no such limit, so test large values for the older chip.
+# Both chips divide int32 tiles on the vector unit. The 910B does so in float32, which is exact only below 2²⁴.
+# The 950 has no such limit. So a kernel that is right on the 950 can be wrong on the 910B for large values.
 
 # %% [markdown]
 # ## From the cube to the vector core
 #
-# On a 910B, a cube core and a vector core share no memory. A product goes to the vector core through a workspace
-# in global memory, and it returns in the same way. The 950 has a direct path in each direction. Attention uses
-# both, because a softmax stands between two products. Here it is for one tile of 64 tokens.
+# On a 910B, a cube core and a vector core share no buffer. A product goes to the vector core through a
+# workspace in global memory, and it returns in the same way. The 950 has a direct path in each direction.
+# Attention uses both, because a softmax stands between two products. Here it is for one tile of 64 tokens.
 #
 # $$
 # \mathrm{out} = \mathrm{softmax}\left(\frac{q k^T}{\sqrt{\mathrm{DIM}}}\right) v
@@ -321,20 +321,23 @@ quoted(
 quoted("more of the UB on the 950", new.ub_bytes > old.ub_bytes)
 
 # %% [markdown]
-# Compare the vector core's columns. For the 910B, it begins with a `load` of the scores and ends with a `store` of
-# the weights, and the cube core loads these again with a fourth `nd2nz`. For the 950, the vector core has no `load`
-# and no `store`. The first `fixpipe` writes the scores straight into the UB, and one `copy` takes the weights from
-# the UB into the cube's L1. The cores still wait for each other's signals.
+# In these pictures, `nd2nz` loads a tile into L1 and rearranges it for the cube unit, and `mmadL1` is a
+# product. The line numbers are less exact for the 950. Compare the lower halves, which show the vector core.
+# For the 910B, it begins with a `load` of the scores and ends with a `store` of the weights, and the cube core
+# loads these again with a fourth `nd2nz`. For the 950, the vector core has no `load` and no `store`. The first
+# `fixpipe` writes the scores straight into the UB, and one `copy` takes the weights from the UB into the cube's
+# L1. The cores still wait for each other's signals.
 #
 # Also compare the first lines of the two reports. This kernel needs more of the UB on the 950 than on the 910B. So
 # large attention tiles that fit the older chip can overflow the newer one.
 #
 # ## Counts, and no times
 #
-# How much faster is that? We do not know. The course's timing model is fitted to times that people measured on a
-# 910B, and we know of no such times for a kernel on a 950. So `lab.simulate` gives no duration for this chip. It
-# counts the work in the compiled code, and computes the roofline bound from Huawei's published figures. This 950
-# has 36 cube cores and 72 vector cores, so we ask for 72 programs.
+# How much faster is that? We do not know. The course's timing model is fitted to times that people measured on
+# a 910B, and we know of no such times for a kernel on a 950. So `lab.simulate` gives no duration for this chip.
+# It counts the work in the compiled code, and computes the roofline bound from Huawei's published figures. This
+# 950 has 36 cube cores and 72 vector cores, so we count the SwiGLU kernel with 72 programs. (`lab.vector_cores`
+# is for the default chip, and does not follow `chip=`.)
 
 # %%
 large = torch.empty(2**26, dtype=torch.float16, device=lab.device)
@@ -359,7 +362,8 @@ torch.tensor([0.3, 3.3, 33.0, 333.0]).to(torch.float8_e4m3fn).float().tolist()
 
 # %% [markdown]
 # Unlike int8, it has about the same *relative* error for small and large values. `tl.dot` takes such tiles, and
-# sums in float32. This kernel reads bytes as e4m3, so that its tensors can be made on any device.
+# sums in float32. The launcher's `triton.reinterpret` presents int8 bytes as e4m3 without converting them, so
+# that the tensors can be made on any device.
 
 
 # %%
@@ -434,7 +438,7 @@ lab.exercise("23-scales", scales)
 # | Keep rows a multiple of 32 bytes | Holds. The narrow tile of lesson 06 is padded as before. |
 # | Cast int64 to int32 or float32 | Not needed to avoid a scalar loop |
 # | Avoid loads from computed addresses | They are scalar loops, unless threads do them. |
-# | Rewrite `tl.cumsum` along a row | It is one call of a library routine. Measure before you rewrite it. |
+# | Rewrite `tl.cumsum` along a row | It is one call of a library routine. Keep it: the compiler makes wrong code from the log-step scan. |
 # | `tl.associative_scan` is a scalar loop | Holds. |
 # | Mask with plain ranges | Holds. Other masks still touch every lane. |
 #
@@ -443,9 +447,10 @@ lab.exercise("23-scales", scales)
 # %% [markdown] tags=["task"]
 # ### Exercise 4 (hard): two layers, for two chips
 #
-# Compute `relu(x @ w1) @ w2` in one launch. All three are contiguous float16 matrices. `x` has any number of rows,
-# and 64 columns. `w1` is 64 × 128, and `w2` is 128 × 64. Round the hidden layer to float16, and return float16. The
-# hidden layer must not be stored in a tensor of your own.
+# Compute `relu(x @ w1) @ w2` in one launch. All three are contiguous float16 matrices. `x` has any number of
+# rows, and 64 columns. `w1` is 64 × 128, and `w2` is 128 × 64. Round the hidden layer to float16, and return
+# float16. The hidden layer must not be stored in a tensor of your own. A correct kernel can still fail the
+# check for one chip, because of a fault in its compiler.
 
 
 # %% tags=["exercise"]
@@ -478,14 +483,15 @@ lab.exercise("23-two-layers", two_layers)
 # Both weight matrices fit on the chip. Load them once, and then loop over blocks of rows.
 
 # %% [markdown] tags=["hint"]
-# `tl.dot` gives float32, and its two operands must have the same type. Mask the load of `x` and the store.
+# `tl.dot` gives float32, and its two operands must have the same type. Mask the load of `x` and the store. If
+# only the 950 gives wrong values, write the ReLU with `tl.where`.
 
 # %% [markdown] tags=["solution"]
-# With `tl.maximum` as the ReLU, the answer is right for the 910B, but the compiler for the 950 mixes the columns
-# of the hidden layer. Only a check for that chip finds this, and `tl.where` avoids it.
+# With `tl.maximum` as the ReLU, the answer is right for the 910B, but the compiler for the 950 puts the columns
+# of the hidden layer in the wrong order. Only a check for that chip finds this, and `tl.where` avoids it.
 #
 # The source says nothing about the path between the two products, so one kernel serves both chips. Look at
-# `lab.compile_for_npu(two_layers, ...).pipes` for each chip, to see which way the hidden layer takes.
+# `lab.compile_for_npu(two_layers, ...).pipes` for each chip, to see which path the hidden layer takes.
 
 # %% [markdown]
 # ## Recap

@@ -162,7 +162,21 @@ def _is_half_separated(op: Op) -> bool:
     return any(each.attributes.get("pattern") == "NORM" for each in op.parent.walk())
 
 
+def _is_gather_in_place(op: Op) -> bool:
+    buffers = [each for each in op.operands if each.type.space]
+    is_in_place = op.name == "func.call" and len(set(buffers)) < len(buffers)
+    return is_in_place and any(each.name == "ave.hir.vgather" for each in op.walk())
+
+
 _WRONG_VALUES = (
+    _Fault(
+        lambda op: op.name == "tt.gather",
+        tr(
+            "The compiler lets a vector function overwrite the tile that it gathers from, so later lanes read new "
+            "values.\nFor a running sum, use tl.cumsum."
+        ),
+        compiled=_is_gather_in_place,
+    ),
     _Fault(
         lambda op: op.name == "arith.truncf" and any(user.name == "tt.dot" for user in op.results[0].users),
         tr(
