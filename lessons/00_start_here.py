@@ -15,6 +15,9 @@ import torch
 import triton
 import triton.language as tl
 
+# %% [markdown]
+# ## Write one line
+
 # %% [markdown] tags=["task"]
 # ### Exercise 1 (quick): your first kernel
 #
