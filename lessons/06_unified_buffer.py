@@ -6,10 +6,10 @@
 # that is too small makes the kernel slow, and no message tells you that.
 #
 # Both problems come from one small memory, and Huawei's compiler can show us exactly what is in it. By the
-# end of this lesson you will be able to read the compiler's memory plan, calculate a block size, and write
-# loops that copy and compute at the same time. You need programs, masks and tiles from [lesson
-# 01](01_elementwise.ipynb), two-dimensional offsets from [lesson 02](02_block_pointers.ipynb), and for the
-# exercises the reductions of [lesson 03](03_atomics.ipynb).
+# end of this lesson you will be able to read the compiler's memory map, calculate a block size, and write
+# loops that copy and compute at the same time. You need programs, masks and tiles from
+# [lesson 01](01_elementwise.ipynb), two-dimensional offsets from [lesson 02](02_block_pointers.ipynb), and
+# for the exercises the reductions of [lesson 03](03_atomics.ipynb).
 
 # %% tags=["setup"]
 import npulab as lab
@@ -227,7 +227,8 @@ one_copy
 # that the bytes need at full bandwidth. The lower panel shows the first iterations of one program, with a row
 # for each pipe. (The long bar of the scalar unit is the time to start the program.)
 #
-# Look at the gaps in the lower panel. The loads, the addition and the store run one after the other.
+# Look at the gaps in the lower panel. The loads, the addition and the store run one after the other. That is
+# even less overlap than in the sketch: here the next load also waits for the store.
 #
 # **Predict:** with double buffering, which gaps will disappear?
 
@@ -337,7 +338,8 @@ quoted(
 # whatever its size. Small tiles need many transfers, so the latency is most of their time.
 #
 # Now compare the two columns. Double buffering gains most for the two smaller blocks. With blocks of 4,096,
-# the kernel already uses most of the memory's bandwidth: while one core waits, the other cores copy.
+# the kernel already uses most of the memory's bandwidth: while one core waits, the other cores copy. (The
+# note under the plot means that the sweep compared only the times, and not the outputs.)
 #
 # So a good choice is **the largest block that keeps double buffering**. For a first estimate, count the tiles
 # that one iteration loads or stores:
@@ -346,8 +348,9 @@ quoted(
 # \mathrm{BLOCK} \le \frac{196608}{2 \cdot t \cdot b}
 # $$
 #
-# Here $t$ is that number of tiles, and $b$ is the number of bytes in an element. Then check with the
-# compiler, because reductions, casts and comparisons need temporary buffers that your source does not show.
+# Here $t$ is that number of tiles, and $b$ is the number of bytes in an element. A larger block may still
+# keep both copies, if the compiler can write the result in place. So check with the compiler, also because
+# reductions, casts and comparisons need temporary buffers that your source does not show.
 #
 # ## Rows are aligned to 32 bytes
 #
@@ -439,7 +442,7 @@ lab.exercise("06-one-row", scale_flat)
 # ## Profile: the grid and the block together
 #
 # Finally we profile three versions of the addition, and torch. This time the tensors have 60 million
-# elements, so they are much larger than the L2 cache.
+# elements, so together they are much larger than the L2 cache.
 
 # %%
 a, b = torch.empty(60_000_000, device=lab.device), torch.empty(60_000_000, device=lab.device)

@@ -181,7 +181,7 @@ lab.check(shift_ids_narrow, torch_shift_ids, timestamps, 1000, expect="mismatch"
 # \mathrm{out}_i = \begin{cases} \mathrm{scores}_i & \mathrm{ages}_i < \mathrm{limit} \\ 0 & \mathrm{ages}_i \ge \mathrm{limit} \end{cases}
 # $$
 #
-# We try the same cure, with the type as a constant. On a real machine the compiler comes with Huawei's CANN
+# We try the same fix, with the type as a constant. On a real machine the compiler comes with Huawei's CANN
 # toolkit or with Triton-Ascend, and it is often not the newest. So we compile with version 1.0.0 as well.
 
 
@@ -230,8 +230,8 @@ lab.check(keep_recent, lambda scores, ages, limit: torch.where(ages < limit, sco
 lab.compile_for_npu(keep_recent, scores, ages, 100, compiler="1.0.0").summary
 
 # %% [markdown]
-# The condition is that the values stay below 2²⁴, about 16 million. Up to there, float32 holds every whole
-# number exactly. That is always true of a position in a tile.
+# The condition is that the absolute values stay below 2²⁴, about 16 million. Up to there, float32 holds every
+# whole number exactly. That is always true of a position in a tile.
 
 # %% [markdown] tags=["task"]
 # ### Exercise 2 (quick): a mask for the loss
@@ -399,9 +399,9 @@ lab.exercise("07-rescale", rescale)
 # valid index.
 
 # %% [markdown]
-# ## A slice that starts one element in
+# ## A slice that is not aligned
 #
-# The next kernel subtracts from each element an earlier one, `GAP` places before it.
+# The next kernel computes the difference between elements that are `GAP` places apart.
 #
 # $$
 # \mathrm{out}_i = x_{i + \mathrm{GAP}} - x_i
@@ -626,7 +626,7 @@ lab.check(cumsum_log_step, torch_row_cumsum, x)
 # ### Use the cube unit
 #
 # Element `c` of a running sum is the row times a column that has ones down to position `c`, and zeros below.
-# These columns form a triangular matrix, so the whole scan is one matrix product.
+# These columns form a triangular matrix, `ones`. So the whole scan is one matrix product.
 #
 # $$
 # \mathrm{sums}_{r,c} = \sum_{j} x_{r,j} \cdot \mathrm{ones}_{j,c}
@@ -688,13 +688,14 @@ lab.profile(versions, torch.empty(2**19, 128, device=lab.device))
 # %% tags=["figures"]
 plain, log_step, cube, transposed = _.simulated.duration_us
 quoted("all three are faster than the scalar loop", plain > 1.5 * max(log_step, cube, transposed))
+quoted("less than twice as fast as the scalar loop", plain < 2 * log_step)
 quoted("more than ten times faster again", log_step > 10 * max(cube, transposed))
 
 # %% [markdown]
 # No. In simulated time, all three are faster than the scalar loop. But the seven gathers of the log-step scan
-# keep the vector unit busy, so it gains little. The other two are more than ten times faster again. (MTE1 and
-# FixPipe, in the table, are transfer units of a cube core.) So the report tells us which unit does the work,
-# and only a profile tells us how long it takes.
+# keep the vector unit busy, so that scan is less than twice as fast as the scalar loop. The other two are
+# more than ten times faster again. (MTE1 and FixPipe, in the table, are transfer units of a cube core.) So
+# the report tells us which unit does the work, and only a profile tells us how long it takes.
 #
 # **For a sum along short rows, start with the transposed scan.** It also works for products, and it has no
 # problem with infinities. Use the log-step scan for other operations, or when there is only one row.
@@ -862,8 +863,8 @@ lab.exercise("07-running-max", running_max)
 #
 # | Scalar loop | Rewrite | Condition |
 # | --- | --- | --- |
-# | int64 arithmetic | cast to int32 and back | the values stay below 2³¹ |
-# | an integer `<` or `>=`, except as the mask of a load or store | compare in float32 | the values stay below 2²⁴ |
+# | int64 arithmetic | cast to int32 and back | inputs and results stay between −2³¹ and 2³¹ |
+# | an integer `<` or `>=`, except as the mask of a load or store | compare in float32 | the values stay between −2²⁴ and 2²⁴ |
 # | an indirect load | load the table, then `tl.gather` | the table holds floats, and fits in the UB |
 # | a slice that does not start at a multiple of 32 bytes | load again from a shifted pointer, or `tl.gather` | a second load needs the values in global memory |
 # | a scan along the last axis | transpose, `tl.dot`, or log-step | the rows are short, or split into tiles |

@@ -6,7 +6,8 @@
 # passed its author's first test, and each needs a different tool to find the bug.
 #
 # By the end you will have a method for any wrong kernel. You need lessons [01](01_elementwise.ipynb) to
-# [04](04_scans.ipynb), and the compiler's report from [06](06_unified_buffer.ipynb).
+# [04](04_scans.ipynb), and the compiler's report from [06](06_unified_buffer.ipynb) and
+# [07](07_vector_or_scalar.ipynb).
 
 # %% tags=["setup"]
 import npulab as lab
@@ -364,8 +365,9 @@ lab.check(positives, torch.relu, x, expect="out-of-bounds")
 # %% [markdown]
 # By Triton's rules it cannot, but the compiled code does. A transfer moves one continuous range of memory, so
 # Huawei's compiler keeps a mask only if it can turn it into a length. Any other masked store becomes three
-# steps: load all 32 lanes, select, and store all 32. The store writes back the values that it has just read. So
-# the result looks right, until another core changes one of those elements between the load and the store.
+# steps: load all 32 lanes, select, and store all 32. In the masked lanes, the store writes back the values
+# that it has just read. So the result looks right, until another core changes one of those elements between
+# the load and the store.
 #
 # `lab.check` found this by running the compiler's output, and the picture shows that run. It stops before the
 # store writes anything. You can get the same picture with `lab.trace(positives, x, compiled=True)`. The fix is

@@ -168,10 +168,10 @@ quoted(
 quoted("the last two times in the top row are equal", top[2] == top[3])
 
 # %% [markdown]
-# Larger tiles help more: the times fall from left to right. A larger view only puts more tiles in one
-# iteration, and here it is never faster. PyPTO shrinks a tile that is larger than the view, so the last two
-# times in the top row are equal. In the bottom row, the view is large enough for a real 128×256 tile, and
-# PyPTO refuses it:
+# Larger tiles help more: the times fall from left to right. A larger view does not reduce the number of
+# tasks, and here it is never faster. PyPTO shrinks a tile that is larger than the view, so the last two times
+# in the top row are equal. In the bottom row, the view is large enough for a real 128×256 tile, and PyPTO
+# refuses it:
 
 # %%
 print(sweep.trials[-1].error)
@@ -321,19 +321,21 @@ quoted("the other 8 cube cores are idle", 24 - _.kernels[0].tasks, within=0)
 # %% [markdown]
 # Sixteen tasks make one wave, and the other 8 cube cores are idle. The lower panel shows the four steps along
 # *k*. MTE2 loads a pair of tiles into L1, and another transfer unit, MTE1, copies them to L0. The cube unit
-# multiplies them while MTE2 loads the next pair.
+# multiplies them while MTE2 loads the next pair. (PyPTO's model calls the store MTE3. On the chip, FixPipe
+# does it.)
 #
 # ## Cause 3: tasks that wait for each other
 #
-# So far no task has needed the result of another. A sum over the rows is different, and it also lets us meet
-# a new kind of axis.
+# So far no task has needed the result of another. The sum of each column is different, and it also lets us
+# meet a new kind of axis.
 #
 # The size of a `STATIC` axis is part of the compiled kernel. But a server may get a new batch size with each
 # request, and it has no time to compile. If we mark the axis `pypto.DYNAMIC`, its size becomes a symbolic
 # scalar, like a loop index. Tiles need fixed shapes, so we must take such a tensor in views, with a loop. The
 # AI CPU computes the end of that loop at run time.
 #
-# This kernel sums the columns. `pypto.sum(band, 0, keepdim=True)` adds a band's valid rows, as in torch. The
+# This kernel sums each column. `pypto.tensor(shape, dtype)`, with a small t, makes a tensor inside the
+# kernel, with no values yet. `pypto.sum(band, 0, keepdim=True)` adds a band's valid rows, as in torch. The
 # running total is **carried** from one iteration to the next, so we must update it with `total[:] = ...`. A
 # plain `total = total + part` would be recorded once, and every iteration would start again from the first
 # `total`.
@@ -386,8 +388,8 @@ lab.simulate(column_sums, batch)
 
 # %% [markdown]
 # The tasks run one after another, because each iteration needs the total of the previous one. At most one
-# core works at any moment, and no tile shape can change that. Only the loop can: use fewer iterations, or
-# iterations that do not depend on each other.
+# core works at any moment, and no tile shape can change that. Only a different loop helps: fewer iterations
+# wait less often, and independent iterations can run at the same time.
 #
 # ## Break it on purpose
 #

@@ -99,7 +99,7 @@ cases = {f"{n:,} elements": (vector(n), vector(n)) for n in (64, 4096, large)}
 lab.profile({"triton": add, "torch": torch.add}, cases=cases, clock="host")
 
 # %% [markdown]
-# No. The two small cases take about the same time, because both are mostly fixed cost. Only the large case
+# No. The second case takes only a little longer, because both are mostly fixed cost. Only the large case
 # spends most of its time on the addition itself.
 #
 # On a device, the plot also shows the device time, which is far shorter for the small cases. On `cpu`, the
@@ -514,7 +514,8 @@ lab.exercise("10-scale-rows", scale_rows)
 # `bias` have one entry for each column. The obvious kernel loops along each row, and loads `gain` and `bias`
 # again for every row. It moves 16 bytes an element, and about 8 are enough. Write one launch, of at most
 # `lab.vector_cores` programs. It must read `x` once, write the result once, and load each entry of `gain` and
-# `bias` at most once *for each program*. Whole rows do not fit in the UB.
+# `bias` at most once *for each program*. A whole row of `x`, `gain` and `bias` together does not fit in the
+# UB.
 
 
 # %% tags=["exercise"]

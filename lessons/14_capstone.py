@@ -461,8 +461,9 @@ quoted("about as long as `torch.add`", ported < 1.2 * builtin)
 
 # %% [markdown]
 # Both kernels read each input once and write the result once. But in simulated time, the GPU kernel takes
-# tens of times longer than the port. The port takes about as long as `torch.add`. It is memory-bound, so
-# there is nothing more to gain at this shape.
+# tens of times longer than the port. (Its roofline bound is higher too, because a bound also counts the
+# kernel's vector instructions.) The port takes about as long as `torch.add`. It is memory-bound, so there is
+# nothing more to gain at this shape.
 #
 # On `cuda`, the launcher chooses narrow strips for the GPU's many programs, so the port's simulated time is
 # longer. The measured times there say little about Ascend, because a GPU runs the scan in parallel.
@@ -631,8 +632,8 @@ lab.exercise("14-along-rows", along_rows)
 # ### Exercise 6 (hard): one long sequence
 #
 # Make the slow case fast. `gate` and `x` are one sequence, of shape (tokens, channels). For 65,536 tokens and
-# 1,024 channels, our port takes many simulated milliseconds. Yours must take less than **2,000 µs**. (On
-# `cuda` the time is not checked.)
+# 1,024 channels, our port takes more than ten times its roofline bound in the simulation. Yours must take
+# less than **2,000 µs**. (On `cuda` the time is not checked.)
 #
 # The launcher cuts the tokens into **segments** of `length` tokens, one for each program. A segment needs the
 # state at the end of the previous one, so we use two launches. The first kernel is ready: it reduces each

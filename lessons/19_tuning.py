@@ -122,9 +122,9 @@ quoted("several times faster than its start", _.trials[0].duration_us > 5 * _.be
 
 # %% [markdown]
 # The search ends several times faster than its start, and `search.best.settings` holds the values. It stops
-# where no neighbouring setting is faster, so a better one may exist further away. Compare its time with the
-# roofline bound to see whether that matters. `lab.sweep` and `lab.tune` work in the same way on the views and
-# tiles of a PyPTO kernel.
+# where no neighbouring setting is faster, so a better one may exist further away. To see whether that
+# matters, run `lab.simulate` with those settings, and compare the time with the roofline bound. `lab.sweep`
+# and `lab.tune` work in the same way on the views and tiles of a PyPTO kernel.
 #
 # ## The fastest setting may be wrong
 #
@@ -161,8 +161,8 @@ quoted("the sweep has rejected it", _.trials[0].error.kind == "mismatch")
 # %% [markdown]
 # The block of 64, because it leaves out most of the work. Its time is not shown, since the sweep has rejected
 # it. Both of our searches run their fastest setting, and compare its result with that of the default or the
-# start. But they have no reference, and they see only one input. On a large input they skip some checks, as
-# the notes under the earlier plots said. So run `lab.check` on the settings that you choose.
+# start. But they have no reference, and they see only one input. On a large input they may skip this
+# comparison, as the notes under the first two plots say. So run `lab.check` on the settings that you choose.
 #
 # ## Triton's autotuner
 #
@@ -190,8 +190,8 @@ def tuned_add_bias(x, bias):
 lab.check(tuned_add_bias, torch.add, *inputs(37, 700))
 
 versions = {
-    "4 × 1024": partial(add_bias, height=4, width=1024),
-    "128 × 32": partial(add_bias, height=128, width=32),
+    "wide tile": partial(add_bias, height=4, width=1024),
+    "tall tile": partial(add_bias, height=128, width=32),
     "autotuned": tuned_add_bias,
 }
 lab.profile(versions, cases={"4 × 131072": inputs(4, 131072), "16384 × 32": inputs(16384, 32)})
@@ -412,8 +412,8 @@ lab.exercise("19-halves", multiply_halves)
 # How does their width compare with `cols`?
 
 # %% [markdown] tags=["hint"]
-# Fix the number of elements in a tile. Make the tile as wide as a row, if that is possible, and give the rest
-# to the height. A row of a tile takes at least 32 bytes of the UB, however narrow it is.
+# Keep the number of elements in a tile constant. Make the tile as wide as a row, if that is possible, and
+# give the rest to the height. A row of a tile takes at least 32 bytes of the UB, however narrow it is.
 
 # %% [markdown] tags=["solution"]
 # A good tile has a few thousand elements, no masked columns, and rows that are as long as possible. The lower
