@@ -224,8 +224,8 @@ lab.compile_for_npu(large_tiles, a, b).memory
 # shapes end in 16 × 16, because the load rearranges a tile into the cube unit's blocks. The report does not
 # show L0A and L0B.
 #
-# **Predict:** larger tiles load less, so why not 256 × 256? The inputs would take 128 KiB, and L1 has 512
-# KiB.
+# **Predict:** larger tiles load less, so why not 256 × 256? With `TILE_K=64`, two pairs of input tiles would take
+# 128 KiB, and L1 has 512 KiB.
 
 # %%
 lab.check(partial(matmul, tile=(256, 256, 64)), torch_matmul, a, b, expect="ub-overflow")
@@ -273,25 +273,27 @@ lab.simulate(large_tiles, big_a, big_b)
 quoted("They never work at the same time", _.pipes_us["aic_mte1"] + _.pipes_us["aic_mac"] <= _.duration_us)
 
 # %% [markdown]
-# Look at the rows "L1 to L0" and "cube unit" in the lower panel. They never work at the same time. MTE1 copies
-# a pair of tiles, then the cube unit multiplies them, and only then does MTE1 copy the next pair.
+# Look at the rows "L1 to L0" and "cube unit" in the lower panel. They never work at the same time. MTE1 copies a
+# pair of tiles, then the cube unit multiplies them, and only then does MTE1 copy the next pair. Together they fill
+# almost all of the time, so faster loads alone would not help.
 #
 # The reason is in how `tl.dot` runs. It cuts its tiles along K into parts of at most 32 KiB, which is half of
 # L0A or L0B. While the cube unit multiplies one part, MTE1 copies the next part into the other half. But our
 # tile of `b` is exactly 32 KiB, so there is only one part, and nothing overlaps.
 #
-# **Predict:** with `TILE_K=256`, how many parts are there? Which pipe is the busiest then?
+# **Predict:** with `TILE_K=256`, how many parts are there? Do the two rows overlap then?
 
 # %%
 lab.simulate(partial(matmul, tile=(128, 256, 256)), big_a, big_b)
 
 # %% tags=["figures"]
 quoted("The two rows now overlap", _.pipes_us["aic_mte1"] + _.pipes_us["aic_mac"] > _.duration_us)
-quoted("The loads are the busiest pipe", max(_.pipes_us, key=_.pipes_us.get) == "aic_mte2")
+quoted("about 80% of the time", 100 * _.pipes_us["aic_mac"] / _.duration_us)
 
 # %% [markdown]
-# There are four parts, and the cube unit starts as soon as the first one is in L0. The two rows now overlap. The
-# loads are the busiest pipe, so they are the limit.
+# There are four parts, and the cube unit starts as soon as the first one is in L0. The two rows now overlap, and
+# the cube unit works for about 80% of the time. The loads are faster too, because each row of a tile of `a` is now
+# a run of 512 bytes, and not 128.
 #
 # Should `TILE_K` be larger still? `lab.sweep` simulates each value in a list.
 
@@ -316,12 +318,12 @@ lab.profile({"triton": matmul, "torch": torch_matmul}, big_a, big_b)
 
 # %% tags=["figures"]
 ours, theirs = _.simulated.duration_us
-quoted("our kernel has at least 85% of torch's speed", theirs / ours >= 0.85)
+quoted("our kernel is about as fast as torch", 0.9 < theirs / ours < 1.1)
 
 # %% [markdown]
-# In simulated time, our kernel has at least 85% of torch's speed. (On `cuda`, the simulation uses the GPU's tile,
-# so our time is longer.) Do not compare the byte counts here. torch also loads each tile many times, but the count
-# has each of its tensors only once.
+# In simulated time, our kernel is about as fast as torch. (On `cuda`, the simulation uses the GPU's tile, so our
+# time is longer.) Do not compare the byte counts here. torch also loads each tile many times, but the count has
+# each of its tensors only once.
 #
 # The next plot is a measurement of the same product, recorded by `npulab bench`. Its times are in µs too. Our
 # kernel's label also gives its rate in TFLOP/s: trillions of floating-point operations a second.
@@ -519,7 +521,7 @@ lab.check(pypto_dense, exact_dense, x[:256], w, bias)
 
 # %% [markdown]
 # PyPTO's cost model has 24 cube cores. We simulate a layer with 1,024 inputs and outputs on 3,072 tokens, which
-# gives each of them four tiles.
+# makes four tiles for each core on average.
 
 # %%
 lab.simulate(pypto_dense, big_a.new_empty(3072, 1024), big_a.new_empty(1024, 1024), big_a.new_empty(1024))
@@ -695,8 +697,8 @@ lab.exercise("12-gated", gated)
 # accumulators loads it once.
 
 # %% [markdown] tags=["hint"]
-# Each matrix is 128 KiB. `x` is loaded `256 / TILE_N` times, and each of the two weights `256 / TILE_M` times.
-# The result is stored once. And both accumulators must fit L0C together.
+# Each matrix is 128 KiB. `x` is loaded `256 / TILE_N` times, and each of the two weights `256 / TILE_M` times. The
+# result is stored once. If one loop has both accumulators, they must fit L0C together.
 
 # %% [markdown] tags=["solution"]
 # One load of `x` serves both products. Two fp32 accumulators of 128 × 128 fill L0C exactly. With that tile,

@@ -179,11 +179,13 @@ lab.draw("attention_tiles")
 # %% [markdown]
 # The tiles above the diagonal are completely hidden, so we never compute them, which saves nearly half the work.
 #
-# Three small functions keep the kernel short. `load_rows` and `store_rows` move a tile of one head's tokens. `absorb` is
-# the online softmax's step for a whole tile of queries, with one `peak` and one `total` for each row.
+# Three small functions keep the kernel short. `load_rows` and `store_rows` move a tile of one head's tokens.
+# `absorb` is the online softmax's step for a whole tile of queries, with one `peak` and one `total` for each row.
+# It uses powers of 2, so its scores are those above times log₂e.
 #
 # $$
 # \begin{aligned}
+# \mathrm{shrink}_i &= 2^{\mathrm{peak}_i - \mathrm{peak}'_i} \\
 # \mathrm{weights}_{ij} &= 2^{\mathrm{scores}_{ij} - \mathrm{peak}'_i} \\
 # \mathrm{total}'_i &= \mathrm{total}_i \cdot \mathrm{shrink}_i + \sum_j \mathrm{weights}_{ij} \\
 # \mathrm{mix}'_i &= \mathrm{mix}_i \cdot \mathrm{shrink}_i + \sum_j \mathrm{weights}_{ij} \cdot v_j
@@ -370,7 +372,7 @@ quoted("The cube unit is idle for most of the time", _.pipes_us["aic_mac"] < 0.2
 
 # %% [markdown]
 # The simulated time is many times the roofline bound. The cube unit is idle for most of the time, and every row of
-# the swimlane has gaps.
+# the lower panel has gaps.
 #
 # In lesson 12, a tile went from the cube core to the vector cores once, at the end. Here the work moves between
 # them in every iteration. The cube core multiplies queries by keys. The vector cores turn the scores into weights.
@@ -398,8 +400,8 @@ lab.compile_for_npu(one_loop_attention, q, k, v).source
 # %% [markdown] tags=["task"]
 # ### Exercise 3 (quick): let the cores overlap
 #
-# This kernel is correct, but its loop is not pipelined. Change the order of two lines. The time to beat is
-# **100 µs**, simulated, for 5 heads of 1,024 tokens.
+# This kernel is correct, but its loop is not pipelined. Change the order of two lines. The simulated time must be
+# at most **100 µs** for 5 heads of 1,024 tokens.
 
 
 # %% tags=["exercise"]
@@ -469,10 +471,10 @@ quoted("The small ones gain little", small > unfused / 1.5)
 # the softmax each read and write it. The second product reads it. Our kernel also moves many bytes, but it uses
 # the same small workspace again and again, which stays in the L2 cache.
 #
-# The lower panel shows what limits the large tiles: the vector unit is the busiest pipe. It passes over every
-# score to scale it, to mask it, to find the peak, to subtract, to exponentiate, to sum and to round. With `dim`
-# 64, the cube unit's work for that score takes much less time. So on Ascend, attention gets faster when we remove
-# work from the tile of scores.
+# With the large tiles, the vector unit is the busiest pipe, although it still waits for much of the time. It
+# passes over every score to scale it, to mask it, to find the peak, to subtract, to exponentiate, to sum and to
+# round. With `dim` 64, the cube unit's work for that score takes much less time. So on Ascend, attention gets
+# faster when we remove work from the tile of scores.
 #
 # ## Less work for the vector unit
 #
@@ -528,12 +530,14 @@ lab.profile({"lean": lean_attention, "SDPA": torch_sdpa}, *large)
 
 # %% tags=["figures"]
 lean, sdpa = _.simulated.duration_us
+quoted("saves about a tenth of the time", 0.85 < lean / lab.simulate(large_tiles, *large).duration_us < 0.95)
 quoted("about 2.5 times as long as SDPA", lean / sdpa)
 
 # %% [markdown]
-# With Ascend's tile, the kernel takes about 2.5 times as long as SDPA. The `*` means that the timing model assumes
-# an ideal SDPA, whose cores never wait, so the real one may be slower. Scaling the queries has a small price. It
-# is exact for `dim` 64, where the scale is a power of two. For other sizes it rounds them to fp16 once more.
+# This saves about a tenth of the time. With Ascend's tile, the kernel takes about 2.5 times as long as SDPA. That
+# time is an estimate (`*`): the timing model assumes an ideal SDPA, whose cores never wait, so the real one may be
+# slower. Scaling the queries has a small price. It is exact for `dim` 64, where the scale is a power of two. For
+# other sizes it rounds them to fp16 once more.
 #
 # **These times are less certain than those of the earlier lessons**, because few kernels that use both kinds of
 # core have published measurements. On an NPU, compare the pipe ratios as in [lesson 10](10_profiling.ipynb). If
@@ -551,7 +555,8 @@ lab.compile_for_npu(partial(one_loop_attention, tile=(128, 256)), q, k, v, compi
 # %% [markdown]
 # It needs several times what the UB has. The next kernel fits both compilers, with 64 queries and 128 keys, and it
 # has the form that is usual on a GPU. The tiles below the diagonal are completely visible, so they get their own
-# loop, without the mask. A second loop takes the tiles on the diagonal.
+# loop, without the mask. A second loop takes the tiles on the diagonal. With these sizes it has only one
+# iteration, so there is nothing to pipeline, and it may start with `keys`.
 
 
 # %% tags=["kernel"]
@@ -599,6 +604,8 @@ def attention(q, k, v, programs=lab.cube_cores, tile=(64, 128), **options):
 
 # %%
 lab.check(attention, exact_attention, *random_heads(2, 300), atol=2e-3)
+
+# %%
 lab.recorded("attention", attention)
 
 # %% [markdown]
@@ -610,11 +617,11 @@ lab.recorded("attention", attention)
 #
 # ## The same attention in PyPTO
 #
-# A task in PyPTO is expensive to start, as [lesson 09](09_pypto_inside.ipynb) showed, so small tiles of keys
-# would be very slow. Our loop takes 128 queries and *all* the keys of their head. Then a plain softmax is enough,
-# and only those 128 rows of the table exist in one iteration. The launcher joins the heads into one matrix, and
-# passes the mask as `hide`, a table of 0 and −∞. This suits texts of up to about 1,024 tokens. For longer ones, add
-# a loop over large tiles of keys, with the online softmax.
+# A task in PyPTO is expensive to start, as [lesson 09](09_pypto_inside.ipynb) showed, so small tiles of keys would
+# be very slow. Our loop takes 128 queries and *all* the keys of their head. Then a plain softmax is enough, and
+# only those 128 rows of the table exist in one iteration. The launcher joins the heads into one matrix, and passes
+# the mask as `hide`, a table of 0 and −∞. Adding it is safe here, because no key is padding. This suits texts of
+# up to about 1,024 tokens. For longer ones, add a loop over large tiles of keys, with the online softmax.
 
 # %%
 import pypto
@@ -721,9 +728,9 @@ lab.exercise("13-cross", cross_attention)
 # hides it.
 
 # %% [markdown] tags=["solution"]
-# A padded key is all zeros, so its score is 0, and that gives it a weight above 0. Its value is zero too, so
-# `mix` is right, but `total` grows and the result is too small. Zero is the right padding for a product, and −∞
-# is the right padding for a softmax. Attention needs both.
+# A padded key is all zeros, so its score is 0, and that gives it a weight above 0. Its value is zero too, so `mix`
+# is right, but `total` grows and the result is too small. Zero is the right padding for a product, and −∞ is the
+# right padding for a softmax. Attention needs both. (On Ascend, a padded key's score may even be NaN.)
 
 # %% [markdown] tags=["task"]
 # ### Exercise 5 (hard): a sliding window

@@ -215,8 +215,8 @@ by_row, by_tile = _.simulated.duration_us
 quoted("the tile of ids has a much shorter simulated time", by_tile < by_row / 1.5)
 
 # %% [markdown]
-# With rows of 256 bytes, the tile of ids has a much shorter simulated time. Both kernels move the same bytes,
-# but in the row kernel each short transfer must wait until the scalar unit has read its id from global memory.
+# With rows of 256 bytes, the tile of ids has a much shorter simulated time. Both kernels move the same bytes, but
+# the row kernel waits for each short transfer to finish, and reads each id from global memory separately.
 #
 # Notice that the load from the table has no mask. **On Ascend, a mask does not protect a load whose addresses come
 # from a tile of data.** The compiled code reads every lane, and applies the mask afterwards. So every address must
@@ -443,7 +443,7 @@ lab.exercise("15-undo", undo_rope)
 # Only the sine changes its sign, so the same two tables serve both directions.
 
 # %% [markdown]
-# ## Addresses that are not evenly spaced
+# ## Addresses that are not equally spaced
 #
 # GPU kernels often handle the interleaved layout in another way. Each lane computes one output element, and
 # loads the other element of its pair from a computed address. `col ^ 1` changes the lowest bit, so it turns
@@ -498,18 +498,21 @@ quoted("The interleaved kernel takes longer", interleaved.duration_us > half.dur
 
 # %% [markdown]
 # The `col ^ 1` kernel is by far the slowest in simulated time. Its addresses have a pattern, but they are not
-# evenly spaced, and a transfer needs even spacing. So the three loads on lines 8 and 9 are scalar loops, as the
+# equally spaced, and a transfer needs equal spacing. So the three loads on lines 8 and 9 are scalar loops, as the
 # check's note warned.
 #
 # The half-split kernel is at the roofline bound. torch's steps move many times more bytes, because each one writes
 # a float32 tensor for the next to read. The interleaved kernel takes longer than the half-split one, because the
-# vector unit must separate the pairs and join them again.
+# vector unit must separate the pairs and join them again. It also loads each row twice, once for `a` and once for
+# `b`.
 #
 # ## Load the neighbours
 #
-# The other element of a pair is always a neighbour: on the right for an `a`, and on the left for a `b`. Both
-# `at + 1` and `at - 1` are plain ranges. So we load the token three times, and choose with `tl.where`. The two
-# extra loads find their data in the L2 cache. The tables get a column for each element, with the sign in the sine:
+# The other element of a pair is always a neighbour: on the right for an `a`, and on the left for a `b`. Both `at +
+# 1` and `at - 1` are plain ranges. So we load the token three times, and choose with `tl.where`. The two extra
+# loads find their data in the L2 cache, and their masks keep them inside the tensor. `tl.interleave` takes
+# elements from two tiles in turn, so `is_a` is true, false, true, false and so on. The tables get a column for
+# each element, with the sign in the sine:
 #
 # $$
 # \mathrm{rotated} = \mathrm{own} \cdot c + \mathrm{other} \cdot s, \qquad
@@ -654,8 +657,8 @@ lab.exercise("15-partial-rope", partial_rope)
 # columns. A negative id is padding, and adds nothing. Return the sum for each bag, as a **float32** matrix of the
 # shape (bags, 128).
 #
-# Write the kernel and its launcher. There must be no scalar loop with either version of the compiler. The time to
-# beat is 600 µs, simulated, for 16,384 bags of 64 ids and a table of a million rows.
+# Write the kernel and its launcher. There must be no scalar loop with either version of the compiler. The
+# simulated time must be at most 600 µs for 16,384 bags of 64 ids and a table of a million rows.
 
 
 # %% tags=["exercise"]

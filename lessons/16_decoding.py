@@ -141,7 +141,8 @@ def make_batch(lengths, heads, kv_heads, unused=0.0, slots=128, dim=128):
 #
 # `absorb` is the online softmax step of lesson 13. It keeps the largest score so far (`peak`), the sum of the
 # weights (`total`), and the weighted sum of the values (`mix`). `peak` starts at −10³⁰ and not at −∞, so that
-# subtracting it from itself never gives NaN.
+# subtracting it from itself never gives NaN. This version uses `tl.exp`. And `load_rows` and `store_rows` now take
+# the number of rows to move, and not the length of the text.
 
 
 # %% tags=["setup"]
@@ -285,9 +286,9 @@ lab.exercise("16-used", mean_value)
 lab.draw("decode_groups")
 
 # %% [markdown]
-# The picture draws a tile of 16 rows. Most of them are unused, so we can put the whole group in it at no extra
-# cost. One task is now one KV head of one sequence. The heads of a group are neighbouring rows of `q`, so they are
-# one transfer.
+# Most of our tile's 32 rows are unused (the picture shows only 16), so we can put the whole group in it at no
+# extra cost. One task is now one KV head of one sequence. The heads of a group are neighbouring rows of `q`, so
+# they are one transfer.
 #
 # We move the loop over pages into a function, `attend`, because we will use it again. It handles the pages from
 # `first` up to, but not including, `last`. `pages_ptr` points to the sequence's row of the page table.
@@ -647,9 +648,9 @@ lab.exercise("16-drafts", decode_drafts)
 # head**, and at most 16 query heads. (This is what one device holds when Llama 3.1 8B is divided between eight
 # devices.)
 #
-# Write the kernels and the launcher. A budget checks that three sequences read their shared pages only once. The
-# time to beat is 1,050 µs, simulated, for 16 sequences with 4 heads, 65,536 shared tokens, and 256 more tokens in
-# each sequence.
+# Write the kernels and the launcher. A budget checks that three sequences with 4 heads each read their shared
+# pages only once. The simulated time must be at most 1,050 µs for 16 sequences with 4 heads, 65,536 shared tokens,
+# and 256 more tokens in each sequence. An answer that uses all the cores well takes less than 250 µs.
 
 
 # %% tags=["exercise"]

@@ -214,14 +214,14 @@ lab.exercise("17-static", quantise_static)
 # Limit the value with `tl.maximum` and `tl.minimum` while it is still a float. After the cast it is too late.
 
 # %% [markdown] tags=["solution"]
-# Without the limit, a large positive value can wrap around and become negative. A saturating cast alone is
-# not enough here, because its lower limit is −128.
+# Without the limit, a large positive value can become negative: the cast turns 130 into −126.
 
 # %% [markdown]
 # ## What rounding and casts cost
 #
-# Triton-Ascend has two rounding functions of its own. `libdevice.rint` rounds ties to the even number, as
-# torch does. (Version 3.2.0 calls it `tl.math.rint`.) `libdevice.round` rounds ties away from zero.
+# Triton-Ascend has two rounding functions of its own. `libdevice.rint` rounds ties to the even number, as torch
+# does. (Version 3.2.0 calls it `tl.math.rint`, and npulab supplies the later name.) `libdevice.round` rounds ties
+# away from zero.
 #
 # It also has a second kind of cast. A number that is too large for int8 normally **wraps** around, so that
 # 130 becomes −126. A **saturating** cast gives the nearest limit, 127. Our values are never too large, so
@@ -327,7 +327,7 @@ lab.compile_for_npu(quantise_by_row, wide).memory
 # about 180 KiB. The fused kernel takes about the same with both casts. A total also depends on which buffers
 # the compiler lets share memory, so always compile to find it.
 #
-# For a kernel that runs only on Ascend, use `round` and the saturating cast. We continue with
+# The routine that wraps is also slow. So on Ascend, use `round` and the saturating cast. The exercises use
 # `floor_and_cast`, which also runs on a GPU.
 #
 # ## A faster quantiser
@@ -344,7 +344,9 @@ lab.compile_for_npu(quantise_by_row, wide).memory
 
 # %% tags=["kernel"]
 @triton.jit
-def quantise_kernel(x_ptr, codes_ptr, scales_ptr, rows, cols, ROWS: tl.constexpr, COLS: tl.constexpr):
+def quantise_kernel(
+    x_ptr, codes_ptr, scales_ptr, rows, cols, ROWS: tl.constexpr, COLS: tl.constexpr, WAY: tl.constexpr
+):
     for block in range(tl.program_id(0), tl.cdiv(rows, ROWS), tl.num_programs(0)):
         row = block * ROWS + tl.arange(0, ROWS)[:, None]
         peaks = tl.zeros((ROWS, COLS), tl.float32)
@@ -360,14 +362,15 @@ def quantise_kernel(x_ptr, codes_ptr, scales_ptr, rows, cols, ROWS: tl.constexpr
             col = start + tl.arange(0, COLS)[None, :]
             mask = (row < rows) & (col < cols)
             x = tl.load(x_ptr + row * cols + col, mask=mask, other=0).to(tl.float32)
-            tl.store(codes_ptr + row * cols + col, floor_and_cast(x * (127 / peak)), mask=mask)
+            tl.store(codes_ptr + row * cols + col, to_int8(x * (127 / peak), WAY), mask=mask)
 
 
 def quantise(x, programs=lab.vector_cores, tile=(16, 256)):
     x = x.contiguous()
     rows, cols = x.shape
     codes, scales = torch.empty_like(x, dtype=torch.int8), torch.empty(rows, device=x.device)
-    quantise_kernel[(programs,)](x, codes, scales, rows, cols, *tile)
+    way = "round_and_saturate" if has_ascend_triton else "floor"
+    quantise_kernel[(programs,)](x, codes, scales, rows, cols, *tile, way)
     return codes, scales
 
 
@@ -387,15 +390,16 @@ lab.profile({**versions, "plain copy": torch.clone}, empty(16384, 7168))
 
 # %% tags=["figures"]
 two, one, eager, copy = _.simulated.duration_us
-quoted("`quantise` is close to that", 0.75 * copy / two > 0.85)
-quoted("One row in a tile is slower", one > 1.3 * two)
+quoted("`quantise` reaches that", two <= 0.75 * copy)
+quoted("with the ordinary cast, is slower", one > 1.3 * two)
 quoted("many times slower", eager > 4 * two)
 
 # %% [markdown]
 # A quantiser must read 2 bytes and write 1. So its goal is three quarters of the time of the copy, and in the
-# simulation with Ascend's grid, `quantise` is close to that. One row in a tile is slower. torch writes a float32
-# matrix in each of its steps, and is many times slower. `add_norm_quantise` has the same waits as
-# `quantise_by_row`, and you will remove them in the last exercise.
+# simulation with Ascend's grid, `quantise` reaches that. Its byte count includes the second pass, which reads from
+# the L2 cache. One row in a tile, with the ordinary cast, is slower. torch writes a float32 matrix in each of its
+# steps, and is many times slower. `add_norm_quantise` has the same waits as `quantise_by_row`, and you will remove
+# them in the last exercise.
 #
 # ## An int8 matmul
 #
@@ -550,7 +554,7 @@ quoted("the simulated time halves too", all(0.35 < a.duration_us / b.duration_us
 # After a ReLU, no value is negative, and half of the codes would be unused. So **asymmetric** quantisation gives
 # each token a **zero point** too: a value is `(code - zero) * scale`. The weights stay as they were.
 #
-# `x - zero` does not fit in int8, so multiply the codes as they are, and correct the sum in the epilogue.
+# `code - zero` may not fit in int8, so multiply the codes as they are, and correct the sum in the epilogue.
 # `zeros` has a number for each token. `w_sums` has the sum of each channel's codes. Both are float32. Write the
 # epilogue, which must set `result`.
 
@@ -682,7 +686,7 @@ lab.exercise("17-any-width", any_width)
 # that their peaks stay on the vector unit. An int8 matmul adds exactly in int32, and applies the scales in its
 # epilogue.
 #
-# **Next:** [20 · Mixture of experts](20_experts.ipynb). Triton-Ascend describes the two kinds of cast on its
-# page about
+# **Next:** [20 · Mixture of experts](20_experts.ipynb), which comes before lesson 18. Triton-Ascend describes the
+# two kinds of cast on its page about
 # [`cast`](https://gitcode.com/Ascend/triton-ascend/blob/main/docs/zh/triton_api/Creation_Ops/cast.md) (in
 # Chinese).

@@ -44,8 +44,9 @@ lab.draw("experts_routing")
 # %% [markdown] tags=["task"]
 # ### Exercise 1 (quick): the best expert
 #
-# Each row of `scores` is one token, and `best` is its highest score. Set `chosen` to the number of the expert that
-# has this score. If several have it, take the lowest number. Use `tl.where` and one reduction along axis 1.
+# Each row of `scores` is one token, and `best` is its highest score. Set `chosen`, of shape (ROWS,), to the number
+# of the expert that has this score. If several have it, take the lowest number. Use `tl.where` and one reduction
+# along axis 1.
 
 
 # %% tags=["exercise"]
@@ -80,7 +81,8 @@ lab.exercise("20-best", best_expert)
 # ## A router
 #
 # k is small, so we do not sort. We find the best expert, record it, replace its score with −∞, and repeat k times.
-# We remove the score by its column and not by its value, because an equal score must stay for the next round.
+# We remove the score by its column and not by its value, because an equal score must stay for the next round. In
+# the kernel, k is `TOP`, and `top` holds the scores. The launchers call k `top`.
 #
 # A tile cannot be assigned by index. To write column `rank` of a tile, we use `tl.where`.
 
@@ -156,7 +158,7 @@ quoted("16 tokens in a tile are several times faster", one > 2.5 * many)
 # ## Sorting the tokens into groups
 #
 # The cube unit needs many rows that use the same weights. So we make one row for each pair of a token and an
-# expert, and sort those rows by expert, as in the picture above. Expert `e` then has the rows from
+# expert, and sort those rows by expert, as in the lesson's first picture. Expert `e` then has the rows from
 # `starts[e]` up to `starts[e + 1]`. These **groups** have different sizes, and some may be empty.
 
 # %% [markdown] tags=["task"]
@@ -305,8 +307,8 @@ lab.check(careless_linear, torch_grouped_linear, rows, w, starts, expect="race")
 
 # %% [markdown]
 # The first group has 3 rows, but its tile has 64. So its program also writes rows of a later expert, with the
-# wrong weights. They are black in the picture, and whichever program stores last wins. With `end`, the boundary
-# check stops each tile at the end of its group.
+# wrong weights. They are the solid black band of `out_ptr`, and whichever program stores last wins. With `end`,
+# the boundary check stops each tile at the end of its group.
 #
 # ## The whole layer
 #
@@ -424,8 +426,8 @@ lab.exercise("17-combine", combine)
 # row of the output, and you need no atomics.
 
 # %% [markdown] tags=["hint"]
-# In an inner loop over `range(top)`, load one place and one gate as single numbers. The row at that place is
-# a continuous range of memory, so it is one transfer.
+# In an inner loop over `range(top)`, load one place and one gate as single numbers. The row at that place is a
+# contiguous range of memory, so it is one transfer.
 
 # %% [markdown] tags=["solution"]
 # Each token gathers its own rows. The opposite plan, in which each row is added to its token, needs atomics
@@ -438,7 +440,7 @@ lab.exercise("17-combine", combine)
 # cores, and the others wait. Write a grouped matmul that shares the tiles evenly, for any group sizes. The
 # arguments are those of `grouped_linear`, and you may use `linear_tile` and `store_tile`.
 #
-# The time to beat is **120 µs**, simulated, for 32 experts of 512 × 1,024. One has 4,096 rows, and each of the
+# The simulated time must be at most **120 µs** for 32 experts of 512 × 1,024. One has 4,096 rows, and each of the
 # others has 16.
 
 
@@ -474,7 +476,7 @@ lab.exercise("20-balanced", balanced_linear)
 
 # %% [markdown] tags=["hint"]
 # Let every program loop over all the experts. From `starts` it can compute how many tiles each expert has, and
-# take its share of them with our usual loop.
+# take its share of them with our usual loop. To widen the loop's variable, write `tl.cast(expert, tl.int64)`.
 
 # %% [markdown] tags=["hint"]
 # If that loop always starts at `tl.program_id(0)`, the first programs get the tiles of all the small experts.
@@ -482,7 +484,7 @@ lab.exercise("20-balanced", balanced_linear)
 
 # %% [markdown] tags=["hint"]
 # After `done` tiles, this expert's first tile belongs to program `done % programs`. Keep the left side of each `%`
-# from becoming negative: Triton does not round it as Python does.
+# from becoming negative: in Triton, `-1 % 20` is −1, and not 19.
 
 # %% [markdown] tags=["solution"]
 # Tile number `done + tile` goes to program `(done + tile) % programs`, so two programs differ by at most one tile.
