@@ -207,6 +207,7 @@ def _in_inference_mode(x):
         lambda x: x.unfold(1, 2, 1).sum(-1),
         lambda x: x.new_empty(0).set_(x.untyped_storage(), 2, (3,), (2,)),
         lambda x: torch.view_as_complex(x.view(4, 2, 2)).conj().t() * 1j,
+        lambda x: torch.complex(x, x).conj().imag + 1,
         lambda x: x[x > 3].unique(),
         lambda x: x.view(torch.int16).sort().indices,
         lambda x: torch.nn.functional.conv2d(x[None, None], x[None, None, :2, :2]),
@@ -224,6 +225,10 @@ def test_an_operator_does_what_it_does_on_the_host(compute):
 
 def test_uniform_numbers_may_be_whole():
     assert torch.empty(99, dtype=torch.int32, device="npu").uniform_(2, 4).unique().tolist() == [2, 3]
+
+
+def test_topk_is_always_sorted():
+    assert torch.randperm(32).npu().topk(8, sorted=False).values.tolist() == list(range(31, 23, -1))
 
 
 def test_free_memory_and_a_generator_that_kernels_can_advance():

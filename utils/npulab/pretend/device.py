@@ -60,14 +60,25 @@ def install(module: ModuleType) -> None:
     tensors.on_host.add("npu")
     # A device's backward pass has a thread of its own, which Ctrl-C and a test's time limit do not reach.
     torch.autograd.set_multithreading_enabled(False)
+    # A project replaces our operators as it would torch_npu's.
+    warnings.filterwarnings("ignore", message="(?s).*Overriding a previously registered kernel.*PrivateUse1")
+    # Printing a tensor casts it to float64.
+    warnings.filterwarnings("ignore", message="An NPU has no float64", module="torch._tensor_str")
+    for lazy in ("Conjugate", "Negative"):  # torch resolves these with a copy, which would never end.
+        _aten.impl("_copy_from", torch.library.fallthrough_kernel, lazy)
+    _aten.impl("topk", _topk, "PrivateUse1")
     _aten.impl("record_stream", lambda tensor, stream: None, "PrivateUse1")
     _aten.impl("uniform_", _uniform, "PrivateUse1")
     for names, dtype in ((_IN_LOW_PRECISION, None), (_IN_FLOAT32, torch.float32)):
         for name in names.split():
             _aten.impl(name, functools.partial(_autocast, name, dtype), "AutocastPrivateUse1")
-    # A project replaces our operators as it would torch_npu's.
-    warnings.filterwarnings("ignore", message="(?s).*Overriding a previously registered kernel.*PrivateUse1")
     _compile_without_inductor()
+
+
+def _topk(tensor: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    """torch allows any order without `sorted`. The vendors' tests count on the sorted one."""
+    results = tensor.new_empty(0), tensor.new_empty(0, dtype=torch.int64)
+    return torch.ops.aten.topk.values(tensor, k, dim, largest, True, values=results[0], indices=results[1])
 
 
 def _uniform(tensor: torch.Tensor, *bounds: float, **generator: Any) -> torch.Tensor:
