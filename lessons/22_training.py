@@ -867,7 +867,8 @@ lab.exercise("22-shared-values", shared_grad_v)
 
 # %% [markdown] tags=["solution"]
 # What the forward pass shares, the backward pass must sum. A task for each query head would make several programs
-# store to the same rows. Here one task owns those rows, and one loop counts both the heads and the tiles of queries.
+# store to the same rows. Here one task owns those rows, and one loop counts both the heads and the tiles of
+# queries. Two nested loops are correct too.
 
 # %% [markdown]
 # ## Recap
