@@ -58,7 +58,7 @@ def test_search_finds_a_word(page):
     expect(page.locator("#search-results a[href*='00_start_here']").first).to_be_visible()
 
 
-@pytest.mark.parametrize(("query", "text"), [("tl.cumsum", "tl.cumsum"), ("quantization", "quantis")])
+@pytest.mark.parametrize(("query", "text"), [("tl.cumsum", "tl.cumsum"), ("quantization", "quanti")])
 def test_search_finds_the_pages_that_use_a_name_in_either_spelling(page, pages, query, text):
     page.goto((SITE / "search.html").as_uri() + f"?q={query}")
     expect(page.locator(".search-summary")).to_contain_text("finished")

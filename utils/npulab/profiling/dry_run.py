@@ -114,7 +114,7 @@ class Operators(operators.Listener):
         devices = {tensor.device.type for tensor in (*call.tensors, *outputs) if tensor.dim()}
         # One that returns a Python value, such as `torch.equal`, still reads its tensors.
         sized = outputs or [tensor for tensor in call.tensors if tensor.numel() > 1]
-        is_host_work = self.backend.device.type not in {tensor.device.type for tensor in sized}
+        is_host_work = {self.backend.device.type, "npu"}.isdisjoint(tensor.device.type for tensor in sized)
         is_shown = not (self._fused or kernels.work.get() or is_host_work or len(devices) > 1)
         if is_shown and any(each.numel() for each in sized):
             self.tell(call.name.removesuffix("_"), pointwise, call.args, call.kwargs, result)
