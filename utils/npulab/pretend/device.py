@@ -93,7 +93,8 @@ def _autocast(name: str, dtype: torch.dtype | None, *args: Any, **kwargs: Any) -
         is_eligible = tensor.device.type == "npu" and tensor.is_floating_point() and tensor.element_size() < 8
         return tensor.to(dtype or torch.get_autocast_dtype("npu")) if is_eligible else tensor
 
-    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)):
+    key = torch._C.DispatchKey.AutocastPrivateUse1  # type: ignore[attr-defined]
+    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(key)):
         packet, _, overload = name.partition(".")
         operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
         return operator(*tensors.map_tensors(cast, args), **kwargs)
