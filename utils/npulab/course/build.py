@@ -13,7 +13,6 @@ from typing import Any
 import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
-from nbclient.util import ensure_async
 from nbformat import NotebookNode
 
 from npulab.course import cells, figures, source, translation
@@ -40,12 +39,12 @@ def execute(
     notebook: NotebookNode, other_language: str = "", after: Mapping[int, str] = {}
 ) -> tuple[dict[str, dict[str, str]], list[str]]:
     """Returns the outputs in the other language, and the errors of the code that runs `after` some cells."""
-    errors = []
+    errors: list[str] = []
 
     async def follow(execute_reply: dict[str, Any], **_: object) -> None:
         if code := after.get(execute_reply["content"]["execution_count"] - 1):
-            assert client.kc
-            reply = await ensure_async(client.kc.execute(code, silent=True, stop_on_error=False, reply=True))
+            kernel: Any = client.kc
+            reply = await kernel.execute(code, silent=True, stop_on_error=False, reply=True)
             if reply["content"]["status"] != "ok":
                 errors.append("{ename}: {evalue}".format(**reply["content"]))
 
@@ -91,8 +90,8 @@ def main() -> int:
             print(
                 f"{name}: {time.perf_counter() - start:.0f} s, {path.stat().st_size // 1024} KiB", flush=True
             )
-            for error in misquoted:  # The notebook is saved all the same, to show what the text should say.
-                print(f"{text.name}: {error}", file=sys.stderr)
+            for fault in misquoted:  # The notebook is saved all the same, to show what the text should say.
+                print(f"{text.name}: {fault}", file=sys.stderr)
                 status = 1
     return status
 

@@ -80,7 +80,7 @@ def run(core: str, routine: str, arguments: Sequence[Argument]) -> list[Event]:
         for place, each in enumerate(arguments)
         if isinstance(each, tuple)
     }
-    words = [ctypes.addressof(buffers[at]) if at in buffers else each for at, each in enumerate(arguments)]
+    words = [ctypes.addressof(buffers[at]) if isinstance(x, tuple) else x for at, x in enumerate(arguments)]
     _events.clear()
     _loaded(core, routine)[0]((ctypes.c_int64 * _MOST_ARGUMENTS)(*words))
     return _events.copy()

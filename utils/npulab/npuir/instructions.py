@@ -32,7 +32,7 @@ class Instruction(NamedTuple):
     name: str
     """Huawei's, such as VADD.f32. The scalar unit's are "load", "store" and, for global memory, "cache miss"."""
     pipe: str
-    count: int = 1
+    count: int = 1  # type: ignore[assignment]
     """Its repeats, its bursts, its products of two blocks, or the scalar unit's accesses. A flag's number."""
     size: int = 0
     """The bytes in each burst."""

@@ -90,7 +90,8 @@ def calls_of(op: Op, instances: Instances) -> tuple[list[Call], Any]:
     """The different calls that `op` makes, and which of them each instance makes."""
     arguments = [_argument(op, place, instances) for place in range(len(op.operands))]
     varying = [each for numbers in arguments for each in numbers if np.ndim(each) and np.ptp(each)]
-    firsts, chosen = np.zeros(1, np.int64), np.int64(0)
+    firsts: Any = np.zeros(1, np.int64)
+    chosen: Any = np.int64(0)
     if varying:
         mixed = functools.reduce(lambda key, each: key * 0x5851F42D4C957F2D + each, varying, np.int64(0))
         _, firsts, chosen = np.unique(mixed, return_index=True, return_inverse=True)

@@ -42,7 +42,7 @@ class Executed(NamedTuple):
     routine: str
     instruction: str
     pipe: str
-    count: int
+    count: int  # type: ignore[assignment]
     amount: int
     """Their repeats, bursts, products of two blocks, or scalar accesses."""
     cycles: float

@@ -184,12 +184,10 @@ class FrontEnd:
 
 def _reached(error: BaseException | None) -> list[tuple[int, int]]:
     """The place of an error in the kernel, and then in each function that it calls."""
-    node = getattr(error, "node", None)
-    return (
-        [(node.lineno, node.col_offset), *_reached(error.__cause__)]
-        if error and hasattr(node, "lineno")
-        else []
-    )  # type: ignore[union-attr]
+    node: Any = getattr(error, "node", None)
+    if not (error and hasattr(node, "lineno")):
+        return []
+    return [(node.lineno, node.col_offset), *_reached(error.__cause__)]
 
 
 def _without_data(value: Any) -> Any:

@@ -112,7 +112,7 @@ def _share_classes(core: Any, tl: Any) -> None:
 
 
 def _builder_class(ir: Any, semantic: Any) -> type:
-    class Builder(ir.builder, semantic):  # type: ignore[misc, name-defined]
+    class Builder(ir.builder, semantic):
         builder = property(lambda self: self)
 
         def create_loc(self, file: str, line: int, column: int) -> Any:
