@@ -411,7 +411,8 @@ quoted("more than 10 times as long", slow > 10 * max(times))
 
 # %% [markdown]
 # They do not. Seven dtypes have nearly the same simulated time. A memory-bound kernel's time depends on its
-# bytes, and not on its number of elements.
+# bytes, and not on its number of elements. (With int8, our kernel keeps the vector unit fully busy, so it is
+# a little slower.)
 #
 # With int64, our kernel takes more than 10 times as long, because the scalar unit limits it. (The timing
 # model does not know how torch handles int64, so do not rely on that bar.) On Ascend, use int32 where you

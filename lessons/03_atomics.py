@@ -514,16 +514,16 @@ quoted("about 1.2 times the roofline bound", ours.duration_us / ours.roofline_us
 
 # %% [markdown]
 # Our simulated time is about 1.2 times the roofline bound. A maximum must read every element, so no kernel
-# can be much faster. (The solution of exercise 6 shows how to save a little more.) torch's bar has a `*`: the
-# model has no measurement of this kind of operator, so it assumes an ideal kernel. `npulab bench` recorded
-# the same comparison on a GPU:
+# can be much faster. (Our busiest pipe is the vector unit. The solution of exercise 6 shows how to save a
+# little more.) torch's bar has a `*`: the model has no measurement of this kind of operator, so it assumes an
+# ideal kernel. `npulab bench` recorded the same comparison on a GPU:
 
 # %%
 lab.recorded("global_max", global_max)
 
 # %% [markdown]
 # The dashed line is the time of a plain copy that moves the same number of bytes. Our kernel is close to it,
-# so with few atomics it is memory-bound on real hardware too.
+# so with few atomics it is memory-bound on this GPU.
 #
 # ## A histogram
 #

@@ -228,7 +228,8 @@ one_copy
 # for each pipe. (The long bar of the scalar unit is the time to start the program.)
 #
 # Look at the gaps in the lower panel. The loads, the addition and the store run one after the other. That is
-# even less overlap than in the sketch: here the next load also waits for the store.
+# even less overlap than in the sketch: here the next load also waits for the store. The advice under the
+# chart suggests two changes. We try double buffering now, and larger tiles later.
 #
 # **Predict:** with double buffering, which gaps will disappear?
 

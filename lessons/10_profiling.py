@@ -99,7 +99,7 @@ cases = {f"{n:,} elements": (vector(n), vector(n)) for n in (64, 4096, large)}
 lab.profile({"triton": add, "torch": torch.add}, cases=cases, clock="host")
 
 # %% [markdown]
-# No. The second case takes only a little longer, because both are mostly fixed cost. Only the large case
+# No. The second case takes about as long as the first, because both are mostly fixed cost. Only the large case
 # spends most of its time on the addition itself.
 #
 # On a device, the plot also shows the device time, which is far shorter for the small cases. On `cpu`, the
@@ -223,7 +223,7 @@ quoted("Only 8 of the 40 cores work", _.longest.cores, lab.vector_cores, within=
 # | 1. How much can we gain? | The title gives the simulated time and the **roofline bound**, the shortest time that the chip allows for this work. | Several times the bound. |
 # | 2. Are all the cores used? | The upper panel has a row for each core. | Only 8 of the 40 cores work. |
 # | 3. What does one core do? | The lower panel shows the pipes at the start of one program, with their ratios for the whole run. | The transfer pipes are the busiest. |
-# | 4. What should we change? | Each piece of **advice** names a cause, its share of the time, and a change to try. | More programs, and larger transfers. |
+# | 4. What should we change? | Each piece of **advice** names a cause, a change to try, and the most that it can save. These shares overlap, so do not add them. | More programs, and larger transfers. |
 #
 # The ratios alone would suggest that this kernel is memory-bound and cannot be faster. The roofline bound
 # shows that it can. A pipe also counts as busy while it waits for the latency of a small transfer. Now we

@@ -219,7 +219,7 @@ quoted("No pipe is busy all the time", max(_.pipes_us.values()) < 0.8 * _.durati
 # The vector unit computes the maximum, but `tl.max` of a one-dimensional tile returns a **scalar**: a single
 # number, not a tile. So the scalar unit waits for the maximum, reads it from the UB, and passes it back to the
 # vector unit for the subtraction. The same happens for the sum. Each row pays for both waits, and for starting its
-# own two transfers.
+# own two transfers. The advice under the chart names only the small transfers, but its change helps with both costs.
 #
 # ## Several rows in a tile
 #

@@ -207,7 +207,8 @@ quoted("equals the faster one in both", bool((times["autotuned"] <= 1.001 * time
 # %% [markdown]
 # In simulated time, each fixed tile is much slower for one of the two shapes. The autotuned version equals
 # the faster one in both, because `cols` is in its key. The search itself is not in the plot, because it
-# happens only in the first call.
+# happens only in the first call. (A tile of the wrong shape has a higher roofline bound too, because the
+# vector unit also computes its masked lanes.)
 #
 # Choose the key with care. We left out `rows`, which in a server changes with every batch. With `rows` in the
 # key, each new batch size would wait for a new search.
