@@ -274,8 +274,9 @@ quoted("They never work at the same time", _.pipes_us["aic_mte1"] + _.pipes_us["
 
 # %% [markdown]
 # Look at the rows "L1 to L0" and "cube unit" in the lower panel. They never work at the same time. MTE1 copies a
-# pair of tiles, then the cube unit multiplies them, and only then does MTE1 copy the next pair. Together they fill
-# almost all of the time, so faster loads alone would not help.
+# pair of tiles, then the cube unit multiplies them, and only then does MTE1 copy the next pair. The plot names the
+# loads as the bottleneck. But these two rows together also fill almost all of the time, so faster loads alone would
+# gain little.
 #
 # The reason is in how `tl.dot` runs. It cuts its tiles along K into parts of at most 32 KiB, which is half of
 # L0A or L0B. While the cube unit multiplies one part, MTE1 copies the next part into the other half. But our
@@ -293,7 +294,8 @@ quoted("about 80% of the time", 100 * _.pipes_us["aic_mac"] / _.duration_us)
 # %% [markdown]
 # There are four parts, and the cube unit starts as soon as the first one is in L0. The two rows now overlap, and
 # the cube unit works for about 80% of the time. The loads are faster too, because each row of a tile of `a` is now
-# a run of 512 bytes, and not 128.
+# a run of 512 bytes, and not 128. The remaining advice asks for a larger tile of the result, but ours already fills
+# L0C.
 #
 # Should `TILE_K` be larger still? `lab.sweep` simulates each value in a list.
 

@@ -372,7 +372,8 @@ quoted("The cube unit is idle for most of the time", _.pipes_us["aic_mac"] < 0.2
 
 # %% [markdown]
 # The simulated time is many times the roofline bound. The cube unit is idle for most of the time, and every row of
-# the lower panel has gaps.
+# the lower panel has gaps. The advice finds short transfers on the two lines with a `tl.dot`. To see why those
+# lines move data, follow one tile.
 #
 # In lesson 12, a tile went from the cube core to the vector cores once, at the end. Here the work moves between
 # them in every iteration. The cube core multiplies queries by keys. The vector cores turn the scores into weights.

@@ -481,10 +481,11 @@ quoted("more than ten times the roofline bound", _.duration_us > 10 * _.roofline
 quoted("only 16 tasks", _.longest.cores, within=0)
 
 # %% [markdown]
-# The simulated time is more than ten times the roofline bound. A strip has 64 channels, so there are only 16
-# tasks, and each load moves only 256 bytes. Every transfer has a fixed delay, which is much longer than the
-# time to move so few bytes. A core has that delay in each of its 65,536 iterations. Wider strips would not help:
-# fewer cores would work, and each would still need 65,536 iterations.
+# The simulated time is more than ten times the roofline bound. A strip has 64 channels, so there are only 16 tasks,
+# and each load moves only 256 bytes. Every transfer has a fixed delay, which is much longer than the time to move
+# so few bytes. A core has that delay in each of its 65,536 iterations. The advice asks for larger tiles and for
+# more programs, but no width gives both. With wider strips fewer cores would work, and with narrower ones each load
+# would be smaller. At any width, a core still needs 65,536 iterations.
 #
 # This shape has too little independent work along the batch and the channels. So we must also divide the
 # tokens, as the GPU kernel did. Exercise 5 does that within a tile, and exercise 6 does it across the cores.

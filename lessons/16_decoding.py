@@ -394,10 +394,10 @@ quoted(
 )
 
 # %% [markdown]
-# With 16 slots, the simulated time is several times longer. A page is one iteration of our loop. As lesson 13
-# showed, each iteration passes tiles between the cube core and the vector cores, and each core must wait for the
-# other. That cost hardly depends on the size of the tile, and small pages pay it more often. With 512 slots, the
-# tiles no longer fit with the older compiler.
+# With 16 slots, the simulated time is several times longer than with 128. A page is one iteration of our loop. As
+# lesson 13 showed, each iteration passes tiles between the cube core and the vector cores, and each core must wait
+# for the other. That cost hardly depends on the size of the tile, and small pages pay it more often. With 512
+# slots, the tiles no longer fit with the older compiler.
 #
 # **On a GPU**, the scores stay in the core that computed them. A GPU kernel can also build one large tile from
 # several small pages, by giving each row of the tile its own address. On Ascend, such a tile needs a transfer

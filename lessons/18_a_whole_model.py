@@ -556,9 +556,10 @@ quoted("many times its roofline bound", plain.duration_us > 4 * plain.roofline_u
 # `linear_kernel` have the largest share of the time. The panels below it show single launches. The last product, which
 # makes the logits, is large enough to use every cube core.
 #
-# Compare the two times in the title: the step takes many times its roofline bound. Most launches are too small. For example, the product
-# for `k` has 192 outputs, which is two tiles, so only two cube cores work. And every launch has a fixed cost to
-# start, however little it does.
+# Compare the two times in the title: the step takes many times its roofline bound. Most launches are too small. For
+# example, the product for `k` has 192 outputs, which is two tiles, so only two cube cores work. And every launch
+# has a fixed cost to start, however little it does. The grid of 5 in the advice belongs to the products with 576
+# outputs, and not to the launch in the picture.
 #
 # A real step would take longer than this. The timing model assumes that each small launch finds its weights in the
 # L2 cache, but all the weights together are larger than that cache. The bound makes the same assumption. It also

@@ -369,9 +369,10 @@ quoted(
 )
 
 # %% [markdown]
-# With 128 tokens, each expert has only 8 rows. The kernel is memory-bound: its simulated time is close to the
-# time to read 768 MiB of weights. With 32 times as many tokens, it takes less than twice as long. So a server
-# collects many tokens into one batch.
+# With 128 tokens, each expert has only 8 rows. The kernel's pipes wait for each other, but shorter waits would gain
+# almost nothing. Its simulated time is already close to the time to read 768 MiB of weights, which is its roofline
+# bound. With 32 times as many tokens, it takes less than twice as long. So a server collects many tokens into one
+# batch.
 #
 # The loop in torch starts 128 small operators, and that makes it slower. The simulation does not count the
 # time that the host needs for them. It also assumes that each small matrix is already in the L2 cache, which

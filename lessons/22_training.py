@@ -456,7 +456,8 @@ quoted("about twice as long as the forward kernel", 1.6 < sum(backward_us) / for
 # %% [markdown]
 # The backward kernels have seven products, and two of them repeat the other kernel's. But together they take only
 # about twice as long as the forward kernel. With these small tiles the cube unit is mostly idle, so the waits set
-# the time, and not the number of products. Lesson 13 shows how to tune such kernels.
+# the time, and not the number of products. The advice asks for longer runs, but a row of `q`, `k` or `v` is already
+# a whole head of 64 numbers. So take more tokens in a tile, as lesson 13 does.
 #
 # ## The rest of the model
 #

@@ -89,8 +89,8 @@ quoted("248 KiB in place of 192", *(each.kernels[0].memories[0].capacity / 1024 
 
 # %% [markdown]
 # None. The float32 values exist only in registers. The UB holds the three float16 tiles, each in two copies, which
-# makes 12 bytes for each element of the block. The 910B needs about twice as many. The 950 also has a larger UB:
-# 248 KiB in place of 192.
+# makes 12 bytes for each element of the block. The 910B needs about twice as many. (Compare the numbers, because
+# the second map is zoomed in.) The 950 also has a larger UB: 248 KiB in place of 192.
 
 # %% [markdown] tags=["task"]
 # ### Exercise 1 (quick): one block for both chips
