@@ -558,7 +558,7 @@ quoted("many times its roofline bound", plain.duration_us > 4 * plain.roofline_u
 #
 # Compare the two times in the title: the step takes many times its roofline bound. Most launches are too small. For
 # example, the product for `k` has 192 outputs, which is two tiles, so only two cube cores work. And every launch
-# has a fixed cost to start, however little it does. The grid of 5 in the advice belongs to the products with 576
+# has a fixed cost to start, however little it does. The advice on 15 idle cores belongs to the products with 576
 # outputs, and not to the launch in the picture.
 #
 # A real step would take longer than this. The timing model assumes that each small launch finds its weights in the

@@ -114,13 +114,13 @@ def test_the_report_has_versions_verdicts_and_each_kernels_time(tmp_path):
     assert "9.0.0, with Ascend910B3" in summary
     assert "problem" not in summary
     assert results["packages"]["torch_npu"] == "2.10.0"
-    (lesson,) = results["notebooks"]
-    assert (lesson["passed"], lesson["warnings"]) == (True, [])
+    lesson, solutions = results["notebooks"]
+    assert [(each["passed"], each["warnings"]) for each in (lesson, solutions)] == [(True, [])] * 2
     times = {each["name"]: each for each in lesson["times"]}
-    assert set(times) == {"our kernel", "torch", "fahrenheit_kernel"}
+    assert set(times) == {"our kernel", "torch", "celsius_kernel"}
     # Steps 13 to 22 are recorded, and the stand-in's kernels take as long as their step's number.
-    assert times["fahrenheit_kernel"]["duration_us"] == 17.5
-    assert times["fahrenheit_kernel"]["arguments"]["celsius_ptr"] == {"shape": [8192], "dtype": "float32"}
+    assert times["celsius_kernel"]["duration_us"] == 17.5
+    assert times["celsius_kernel"]["arguments"]["degrees_ptr"] == {"shape": [8192], "dtype": "float32"}
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def test_the_public_names():
     """What is here stays, in every later release."""
     facts = {"backend", "device", "vector_cores", "cube_cores", "KernelError"}
     calls = {"check", "trace", "profile", "read_profile", "compile_for_npu", "simulate", "sweep"}
-    calls |= {"exercise", "draw", "recorded", "pretend_npu", "tune", "fetch_model"}
+    calls |= {"exercise", "draw", "recorded", "pretend_npu", "tune", "fetch_model", "as_dict"}
     assert set(npulab.__all__) == facts | calls
     assert all(callable(getattr(npulab, name)) for name in calls)
 

@@ -138,7 +138,7 @@ def test_a_race_that_is_meant_can_be_allowed_and_the_rest_is_still_checked():
 
 
 TUNED = """
-@triton.autotune([triton.Config({{"BLOCK": 64}}), triton.Config({{"BLOCK": 32}})], key=[])
+@triton.autotune([triton.Config({{"BLOCK": 32}}), triton.Config({{"BLOCK": 64}})], key=[])
 @triton.jit
 def kernel(x_ptr, out_ptr, BLOCK: tl.constexpr):
     lanes = tl.arange(0, BLOCK)

@@ -30,12 +30,15 @@ def test_an_add_takes_eight_bytes_an_element_whether_or_not_it_fits(version, blo
     assert (kernel.overflow is None) == fits
 
 
-@both
-@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize(
+    ("chip", "version"),
+    [(name, version) for name, chip in CHIPS.items() for version in chip.series.compilers],
+)
 def test_every_chip_that_we_offer_compiles(version, chip):
     kernel = compile_launch(launch_of(add), chip, version)
     assert kernel.ok
-    assert [(memory.name, memory.capacity) for memory in kernel.memories] == [("UB", 192 * KIB)]
+    size = 248 if CHIPS[chip].series.has_registers else 192
+    assert [(memory.name, memory.capacity) for memory in kernel.memories] == [("UB", size * KIB)]
 
 
 def test_a_chip_may_be_named_loosely():

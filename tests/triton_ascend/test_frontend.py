@@ -12,7 +12,7 @@ import torch
 import triton
 
 import npulab as lab
-from npulab import backends, versions
+from npulab import backends, chips, versions
 from npulab.system import isolate
 from npulab.triton_ascend import installation, worker
 from npulab.triton_ascend.frontend import LIMITS, FrontEnd
@@ -157,6 +157,7 @@ def test_a_python_that_cannot_load_the_extension_modules_still_compiles(tmp_path
     code = """if True:
         import sys
         import npulab as lab
+from npulab import chips
         from npulab.triton_ascend import installation, worker
         ours = installation.ours()
         installation.is_native, installation.ours = lambda: False, lambda: ours
@@ -186,10 +187,10 @@ def test_a_python_that_cannot_load_the_extension_modules_still_compiles(tmp_path
 def test_only_a_failure_that_the_kernel_causes_is_a_verdict_on_it(front_end, work, is_verdict):
     request = pickle.dumps(partial(worker.run_to, "ttadapter", work, {}, True))
     if is_verdict:
-        assert front_end._adapt(request).log
+        assert front_end._adapt(request, chips.DEFAULT.series).log
     else:
         with pytest.raises(lab.KernelError) as caught:
-            front_end._adapt(request)
+            front_end._adapt(request, chips.DEFAULT.series)
         assert caught.value.kind == "unchecked"
 
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from npulab.course import source
 from npulab.views.display import notebook_shell
 
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:,\d{3})*(?:\.\d+)?")
@@ -13,20 +12,24 @@ _NUMBER = re.compile(r"(?<![\w.])\d+(?:,\d{3})*(?:\.\d+)?")
 
 def calls(text: Path) -> dict[int, str]:
     """Code for the notebook's kernel, by the number of the code cell that it follows. Run it silently."""
+    from npulab.course import (
+        source,
+    )  # The kernel imports this module too, and would wait seconds for jupytext.
+
+    prose = " ".join(cell.source for cell in source.read(text) if cell.cell_type == "markdown")
     hold = f"__import__('importlib').import_module({__name__!r}).hold"
-    return {number: f"{hold}({str(text)!r}, {number})" for number in source.figures(text)}
+    return {number: f"{hold}({code!r}, {prose!r})" for number, code in source.figures(text).items()}
 
 
-def hold(text: str, number: int) -> None:
-    shell, lesson, found = notebook_shell(), Path(text), list[str]()
-    prose = " ".join(cell.source for cell in source.read(lesson) if cell.cell_type == "markdown")
+def hold(code: str, prose: str) -> None:
+    shell, found = notebook_shell(), list[str]()
 
     def quoted(phrase: str, *values: float, within: float = 0.05) -> None:
         found.extend(faults(prose, phrase, values, within))
 
     # IPython's own `_` stops following the results once a cell has assigned it.
     names = shell.user_ns | {"_": shell.last_execution_result.result, "quoted": quoted}
-    exec(source.figures(lesson)[number], names)
+    exec(code, names)
     if found:
         raise AssertionError("\n".join(found))
 

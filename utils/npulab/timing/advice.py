@@ -101,9 +101,9 @@ class _Launch:
         cores = chip.cube_cores if self.is_cube else chip.vector_cores
         if count < cores:
             text = tr(
-                "The grid has {count}, so {idle} of the {cores} cores have no program. Split the work into "
-                "{cores} programs, with smaller tiles if there are too few."
-            ).format(count=count, idle=cores - count, cores=cores)
+                "{idle} of the {cores} cores have no program. Split the work into {cores} programs, or as many "
+                "independent parts as it has."
+            ).format(idle=cores - count, cores=cores)
         elif count % cores:
             text = tr(
                 "In the last round only {left} of the {cores} cores have a program. Start {cores} programs, "
@@ -168,7 +168,7 @@ class _Launch:
             if spans is small:
                 text = tr(
                     "This line moves {size:,} bytes at a time, so it mostly waits for the memory. Use a larger "
-                    "tile, or take several rows at once."
+                    "tile."
                 )
             elif size % BLOCK:
                 text = tr(
@@ -187,7 +187,9 @@ class _Launch:
     def rereads(self) -> _Found:
         loading = _time(span for span in self.spans if span.pipe == "mte2")
         change = (
-            tr("Use a larger tile of the result, so that each loaded tile serves more products.")
+            tr(
+                "If L0C has room, use a larger tile of the result: each loaded tile then serves more products."
+            )
             if self.is_cube
             else tr("Load them once, and keep them in a variable.")
         )

@@ -36,7 +36,7 @@ def draw(simulation: Simulation) -> bytes:
     detailed = sorted(longest.values(), key=lambda each: -each.cycles)[:MOST_KERNELS]
     totals = _totals(simulation.predictions) if len(simulation.predictions) > 1 or not launches else []
     heights = [1.0 + 0.27 * len(totals)] if totals else []
-    heights += [3.0 + 0.24 * len(_lanes(each.spans)) for each in detailed]
+    heights += [3.2 + 0.24 * len(_lanes(each.spans)) for each in detailed]
     with warnings.catch_warnings(action="ignore"), style.figure(height=0.4 + sum(heights)) as figure:
         panels = list(figure.subfigures(len(heights), squeeze=False, height_ratios=heights).flat)
         figure.suptitle(_title(simulation))
@@ -126,7 +126,8 @@ def _cores(axes: Axes, prediction: Prediction) -> None:
     name, kind = units.shorten(prediction.name, 28), tr("cube cores") if is_cube else tr("vector cores")
     title = title.format(name=name, programs=programs, used=prediction.cores, total=total, cores=kind)
     axes.set_title(title, loc="left", size=9)
-    axes.set(ylabel=tr("core"), ylim=(total, -1), xlim=(0, 1.01 * prediction.duration_us))
+    axes.set(xlabel=tr("simulated time (µs)"), ylabel=tr("core"))
+    axes.set(xlim=(0, 1.01 * prediction.duration_us), ylim=(total, -1))
 
 
 def _lanes(spans: Sequence[Span]) -> list[tuple[str, str]]:
