@@ -6,7 +6,8 @@ import re
 from npulab.language import join, tr
 
 POINTER_AS_VALUE = (
-    r"(operands of type .*|value element type.|but got |cannot cast )pointer<|add pointers|'pointer_type'"
+    r"(operands of type .*|value element type.|but got |cannot cast |unary \w+ \()pointer<"
+    r"|add pointers|'pointer_type'"
 )
 _SAYS_NOTHING = (
     r"forget to add @triton.jit|AssertionError\(\)|incompatible function arguments"
