@@ -421,7 +421,7 @@ def step(model, cache, ids, start, layer=layer):
 # %%
 def new_text(prompt):
     ids = tokenizer.encode(prompt).ids or [config.bos_token_id]  # an empty prompt starts a new document
-    return SimpleNamespace(ids=ids, logits=[], cache=new_cache(0), cached=0)
+    return SimpleNamespace(ids=ids, logits=[], cache=new_cache(1), cached=0)
 
 
 def readable(text):

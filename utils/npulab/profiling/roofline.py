@@ -127,6 +127,7 @@ class _Counter(dry_run.Listener):
                 )
                 raise Unavailable(message.format(kernel=launch.name, chip=self.chip.name)) from None
         totals, sizes = self.totals, {(each.data_ptr(), each.nbytes) for each in self.tensors.values()}
+        self.tensors = {}  # A result that is still held would pass for one that the user keeps, and be computed.
         # A byte that is moved again comes from the L2.
         read, written = (
             sum(min(totals[*size, writes], size[1]) for size in sizes) for writes in (False, True)

@@ -81,8 +81,11 @@ class FrontEnd:
             each.name: bound[each.name] for each in parameters if "constexpr" in str(each.annotation)
         }
 
+        # A report keeps `lower`, and must not keep the tensors with it.
+        given = {name: _without_data(value) for name, value in bound.items()}
+
         def lower(changed: Mapping[str, Any]) -> tuple[KernelIR, worker.Output]:
-            values = {name: _without_data(value) for name, value in {**bound, **changed}.items()}
+            values = {**given, **changed}
             # The other arguments' values only choose a specialisation, so equal requests are likelier.
             values |= {name: _specimen(values[name]) for name in kernel.arg_names if name not in constants}
             # The device's own compilation prints too.

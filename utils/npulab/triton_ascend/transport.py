@@ -181,7 +181,8 @@ def _named_tuple(fields: tuple[str, ...], values: tuple[Any, ...]) -> tuple[Any,
 def _resolve(name: str) -> Any:
     """Releases keep a function in different modules of the package that exports it."""
     module, colon, member = name.partition(":")
-    for place in (module, module.rpartition(".")[0]) if member else (module,):
+    places = module, module.rpartition(".")[0], "triton.language.extra.cann.extension"
+    for place in places if member else (module,):
         with contextlib.suppress(ImportError, AttributeError, ValueError):
             return pkgutil.resolve_name(place + colon + member)
     return Foreign(f"{name.replace(':', '.')}, which this Triton-Ascend does not have,")
