@@ -157,7 +157,6 @@ def test_a_python_that_cannot_load_the_extension_modules_still_compiles(tmp_path
     code = """if True:
         import sys
         import npulab as lab
-from npulab import chips
         from npulab.triton_ascend import installation, worker
         ours = installation.ours()
         installation.is_native, installation.ours = lambda: False, lambda: ours
