@@ -546,7 +546,7 @@ class CrossEntropy(torch.autograd.Function):
 
 # %% [markdown]
 # The labels are integers, so they have no gradient, and the check compares only that of the scores. Then we profile
-# both passes together, for 4,096 tokens and a vocabulary of 8,192.
+# both passes together, for 8,192 tokens and a vocabulary of 4,096.
 
 
 # %%
@@ -562,10 +562,10 @@ def both_passes(loss):
     return lambda x, labels: torch.autograd.grad(loss(x, labels).mean(), x)
 
 
-labels = torch.randint(1000, (4096,), device=lab.device)
+labels = torch.randint(1000, (8192,), device=lab.device)
 lab.check(CrossEntropy.apply, torch_cross_entropy, x, labels[:50], backward=True)
 
-scores = torch.empty(4096, 8192, device=lab.device, requires_grad=True)
+scores = torch.empty(8192, 4096, device=lab.device, requires_grad=True)
 lab.profile(
     {"fused": both_passes(CrossEntropy.apply), "torch, in steps": both_passes(in_steps)}, scores, labels
 )

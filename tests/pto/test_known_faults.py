@@ -56,18 +56,14 @@ def test_a_temporary_may_have_a_part_that_is_never_read(x):
     assert lab.check(launcher(padded, 24, 16), lambda x: 2 * x + 1, x).status == "passed"
 
 
-@pytest.mark.parametrize("rows", [16, 15])
-def test_a_valid_shape_that_a_reshape_drops_explains_a_wrong_result(x, rows):
+def test_a_reshape_in_place_takes_no_valid_shape(x):
     def folded(x, out):
         for index in pypto.loop(3):
-            part = band(x, index).reshape([16, 8], valid_shape=[rows, 8], inplace=True)
+            part = band(x, index).reshape([16, 8], valid_shape=[16 - index, 8], inplace=True)
             pypto.assemble(part + 1.0, [index * 16, 0], out)
 
-    def reference(x):
-        return (x.view(48, 8) + 1) * (torch.arange(48) % 16 < rows)[:, None]
-
-    result = lab.check(launcher(folded, 48, 8), reference, x, expect="mismatch" if rows < 16 else None)
-    assert ("drops `valid_shape`" in str(result)) == (rows < 16)
+    with pytest.raises(lab.KernelError, match=r"(?s)drops `valid_shape`.*\.reshape\("):
+        launcher(folded, 48, 8)(x)
 
 
 @pytest.mark.parametrize("largest", [100, 32_767])

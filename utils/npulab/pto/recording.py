@@ -97,7 +97,7 @@ class Recording:
                 "`pypto.reshape` with `inplace=True` drops `valid_shape`, and takes the result for all of the "
                 "original tensor. Later releases of PyPTO refuse it.\n{line}\nWrite `inplace=False`."
             )
-            self._suspect(text)
+            raise KernelError("compile", text.format(line=lines.current().quote()))
 
     def summing(self, input: Tensor, dim: int) -> None:
         if isinstance(input, pypto.Tensor) and input.dtype == pypto.DT_INT16:
