@@ -455,7 +455,12 @@ lab.exercise("13-overlap", overlap_attention)
 # through global memory between them. Which of our two tiles is faster than that?
 
 # %%
-large_tiles = partial(one_loop_attention, tile=(128, 64 if lab.backend == "cuda" else 256))
+large_tile = (128, 64 if lab.backend == "cuda" else 256)
+try:
+    lab.simulate(partial(one_loop_attention, tile=large_tile), *large)
+except lab.KernelError:  # CANN 8.5's compiler cannot fit this tile, so there both bars are for 64 × 64
+    large_tile = (64, 64)
+large_tiles = partial(one_loop_attention, tile=large_tile)
 lab.profile(
     {"small tiles": one_loop_attention, "large tiles": large_tiles, "unfused": torch_attention}, *large
 )
@@ -526,8 +531,9 @@ def lean_attention(q, k, v, programs=lab.cube_cores, tile=(128, 64 if lab.backen
 
 
 # %% tags=["newer-compiler"]
-lab.check(lean_attention, exact_attention, *random_heads(1, 700), atol=2e-3)
-lab.profile({"lean": lean_attention, "SDPA": torch_sdpa}, *large)
+lean_tiles = partial(lean_attention, tile=large_tile)
+lab.check(lean_tiles, exact_attention, *random_heads(1, 700), atol=2e-3)
+lab.profile({"lean": lean_tiles, "SDPA": torch_sdpa}, *large)
 
 # %% tags=["figures"]
 lean, sdpa = _.simulated.duration_us
